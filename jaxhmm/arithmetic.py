@@ -1,0 +1,313 @@
+"""The number systems that the recursions run in.
+
+A message has the shape `[..., states, lanes]`. Lanes are the minor axis so that they fill the
+processor's vector registers however few states there are.
+
+| arithmetic  | holds         | when underflow may have mattered              |
+|-------------|---------------|-----------------------------------------------|
+| `Strict`    | probabilities | gives NaN as soon as a state becomes too rare |
+| `Bracketed` | probabilities | gives NaN if a lower and an upper bound part  |
+| `Leaky`     | probabilities | the backward pass finds mass on its leak      |
+| `Log`       | logarithms    | never                                         |
+| `MaxPlus`   | logarithms    | never; it keeps the best path, not the sum    |
+"""
+
+import abc
+import functools
+from collections.abc import Callable
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, PyTree
+
+from jaxhmm.idioms import UNROLLED_STATES, larger, reduce_states
+
+# Two messages that differ by less than this many roundings are the same message.
+ROUNDINGS = 16
+
+Message = Float[Array, "*layers states lanes"]
+Total = Float[Array, "*layers lanes"]
+Matrix = Float[Array, "states states #lanes"]
+
+
+def safe_log(x: Array) -> Array:
+    """The logarithm, with a derivative of 0 at 0."""
+    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+
+
+def zero_if_impossible(log_total: Array) -> Array:
+    """A logarithm that can be subtracted from its own terms without giving NaN."""
+    return jnp.where(log_total == -jnp.inf, 0, log_total)
+
+
+def _unrolled(
+    plus: Callable[[Array, Array], Array],
+    times: Callable[[Array, Array], Array],
+    matrix: Matrix,
+    message: Message,
+) -> Message:
+    terms = (times(message[..., i : i + 1, :], matrix[i]) for i in range(len(matrix)))
+    return functools.reduce(plus, terms)
+
+
+def log_softmax(logits: Message) -> Message:
+    """Unlike JAX's, it leaves logits that are all `-inf` as they are."""
+    return Log().divide(logits, Log().sum(logits))
+
+
+class Weights(eqx.Module):
+    """Non-negative numbers in the form they were given, so that no conversion loses them early."""
+
+    values: Array
+    is_log: bool = eqx.field(static=True, default=False)
+
+
+class AbstractArithmetic(eqx.Module):
+    """A semiring, and the means to tell whether its rounding can be trusted."""
+
+    one: eqx.AbstractClassVar[float]
+    zero: eqx.AbstractClassVar[float]
+    # Whether a NaN, once it appears, means that the rest of the run is wasted.
+    gives_up: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def from_log(self, x: Array) -> Array: ...
+    @abc.abstractmethod
+    def from_linear(self, x: Array) -> Array: ...
+    @abc.abstractmethod
+    def to_log(self, x: Array) -> Array: ...
+    @abc.abstractmethod
+    def to_linear(self, x: Array) -> Array: ...
+    @abc.abstractmethod
+    def times(self, x: Array, y: Array) -> Array: ...
+    @abc.abstractmethod
+    def divide(self, x: Message, total: Total) -> Message: ...
+    @abc.abstractmethod
+    def sum(self, x: Array, axis: int = -2) -> Array: ...
+
+    @abc.abstractmethod
+    def agree(self, x: Array, y: Array) -> Bool[Array, "..."]:
+        """Entry by entry, whether two messages are equal but for rounding, in relative terms."""
+
+    def encode(self, tree: PyTree) -> PyTree:
+        """Replace all `Weights` in a pytree by arrays in this arithmetic."""
+        return jax.tree.map(
+            lambda w: self.from_log(w.values) if w.is_log else self.from_linear(w.values),
+            tree,
+            is_leaf=lambda node: isinstance(node, Weights),
+        )
+
+    def contract(self, matrix: Matrix, message: Message) -> Message:
+        """The product of a row vector and a matrix, in every lane."""
+        return self.sum(self.times(message[..., None, :], matrix), axis=-3)
+
+    def count(self, matrix: Array, before: Array, after: Array) -> Array:
+        """Sum `before[i] * matrix[i, j] * after[j]` over steps and chunks, as plain numbers.
+
+        The messages are `[steps, states, sequences, chunks]`; the matrix broadcasts against
+        `[steps, states, states, sequences, chunks]`.
+        """
+        pairs = self.times(self.times(before[:, :, None], matrix), after[:, None])
+        return self.to_linear(pairs).sum((0, -1))
+
+    def start(self, message: Message) -> Message:
+        """The message as this arithmetic carries it through a forward pass."""
+        return message
+
+    def weigh(self, predicted: Message, density: Message) -> Message:
+        return self.times(predicted, density)
+
+    def guard(self, predicted: Message, scale: Total) -> Message:
+        """Make NaN of what underflow may have spoilt in a step's prediction."""
+        return predicted
+
+    def certify(self, filtered: Array, scales: Array) -> tuple[Array, Array]:
+        """A block's filtered messages and their scales, the latter NaN where they are in doubt."""
+        return filtered, scales
+
+    def rebalance(
+        self, filtered: Message, beta: Message, ahead: Message
+    ) -> tuple[Message, Message]:
+        """Rescale a backward step's messages, if rounding lets the posterior's sum drift from 1."""
+        return beta, ahead
+
+    def leaked(self, beta: Message, scales: Total) -> Total:
+        """The posterior mass of paths that this arithmetic made up, in each row."""
+        return jnp.zeros_like(scales)
+
+    def noise(self, dtype: jnp.dtype) -> float:
+        """The most posterior mass that may have leaked."""
+        return 0.0
+
+    def denoise(self, probs: Array) -> Array:
+        """Posteriors in which what only the leak reaches is exactly 0."""
+        return probs
+
+
+class AbstractScaled(AbstractArithmetic):
+    """Sums and products of probabilities that are rescaled at every step."""
+
+    one: ClassVar[float] = 1.0
+    zero: ClassVar[float] = 0.0
+
+    def from_log(self, x: Array) -> Array:
+        return jnp.exp(x)
+
+    def from_linear(self, x: Array) -> Array:
+        return x
+
+    def to_log(self, x: Array) -> Array:
+        return jnp.log(x)
+
+    def to_linear(self, x: Array) -> Array:
+        return x
+
+    def times(self, x: Array, y: Array) -> Array:
+        return x * y
+
+    def divide(self, x: Message, total: Total) -> Message:
+        return x * (1 / total)[..., None, :]
+
+    def sum(self, x: Array, axis: int = -2) -> Array:
+        return reduce_states(jnp.add, x, axis)
+
+    def agree(self, x: Array, y: Array) -> Bool[Array, "..."]:
+        return jnp.abs(x - y) <= ROUNDINGS * jnp.finfo(x.dtype).eps * y
+
+    def contract(self, matrix: Matrix, message: Message) -> Message:
+        if len(matrix) <= UNROLLED_STATES:
+            return _unrolled(jnp.add, jnp.multiply, matrix, message)
+        if matrix.shape[-1] == 1:
+            return jnp.matmul(matrix[..., 0].T, message, precision="highest")
+        return super().contract(matrix, message)
+
+    def count(self, matrix: Array, before: Array, after: Array) -> Array:
+        steps, _, _, chunks = before.shape
+        if len(matrix) > 1 or matrix.shape[-1] > 1 or steps * chunks == 1:
+            return super().count(matrix, before, after)
+        if chunks > steps:  # a product for each step needs no transposed copies
+            pairs = jnp.einsum("sibc,sjbc->sbij", before, after, precision="highest").sum(0)
+        else:
+            pairs = jnp.einsum("sibc,sjbc->bij", before, after, precision="highest")
+        pairs = jnp.moveaxis(pairs, 0, -1)
+        return pairs * matrix[0, ..., 0]
+
+    @staticmethod
+    def underflow(message: Message) -> float:
+        """More than one step can lose from one entry of a message by flushing products to zero."""
+        return 4 * message.shape[-2] * float(jnp.finfo(message.dtype).tiny)
+
+
+class Strict(AbstractScaled):
+    """Plain scaling, for as long as every state is predicted far above what underflow takes."""
+
+    gives_up: ClassVar[bool] = True
+
+    def _floor(self, message: Message) -> float:
+        return self.underflow(message) / float(jnp.finfo(message.dtype).eps)
+
+    def guard(self, predicted: Message, scale: Total) -> Message:
+        unscaled = predicted * scale[..., None, :]
+        return jnp.where(unscaled >= self._floor(predicted), predicted, jnp.nan)
+
+    def certify(self, filtered: Array, scales: Array) -> tuple[Array, Array]:
+        return filtered, jnp.where(scales >= self._floor(filtered), scales, jnp.nan)
+
+
+class Leaky(AbstractScaled):
+    """Scaling that rounds underflow up, as if a trickle of mass leaked into every state.
+
+    The result is an upper bound, and is exact if the posterior puts no mass on the leak.
+    """
+
+    def weigh(self, predicted: Message, density: Message) -> Message:
+        return predicted * density + self.underflow(predicted)
+
+    def leaked(self, beta: Message, scales: Total) -> Total:
+        return self.sum(beta) * (self.underflow(beta) / scales)
+
+    def noise(self, dtype: jnp.dtype) -> float:
+        return float(jnp.finfo(dtype).tiny) ** 0.5
+
+    def denoise(self, probs: Array) -> Array:
+        return jnp.where(probs < self.noise(probs.dtype), 0, probs)
+
+
+class Bracketed(AbstractScaled):
+    """Two layers, one plain and one leaky. The truth lies between, so it needs no backward pass."""
+
+    def start(self, message: Message) -> Message:
+        return jnp.stack([message, message])
+
+    def weigh(self, predicted: Message, density: Message) -> Message:
+        leak = jnp.array([0, self.underflow(predicted)], predicted.dtype)
+        return predicted * density + leak[:, None, None]
+
+    def certify(self, filtered: Array, scales: Array) -> tuple[Array, Array]:
+        lower, upper = filtered[:, 0], filtered[:, 1]
+        gap = self.sum(jnp.abs(upper - lower)) + jnp.abs(scales[:, 1] / scales[:, 0] - 1)
+        return lower, jnp.where(gap <= ROUNDINGS * jnp.finfo(gap.dtype).eps, scales[:, 0], jnp.nan)
+
+
+class AbstractLogarithmic(AbstractArithmetic):
+    """Products as sums of logarithms, which nothing underflows."""
+
+    one: ClassVar[float] = 0.0
+    zero: ClassVar[float] = -jnp.inf
+
+    def from_log(self, x: Array) -> Array:
+        return x
+
+    def from_linear(self, x: Array) -> Array:
+        return safe_log(x)
+
+    def to_log(self, x: Array) -> Array:
+        return x
+
+    def to_linear(self, x: Array) -> Array:
+        return jnp.exp(x)
+
+    def times(self, x: Array, y: Array) -> Array:
+        return x + y
+
+    def divide(self, x: Message, total: Total) -> Message:
+        return x - zero_if_impossible(total)[..., None, :]
+
+    def agree(self, x: Array, y: Array) -> Bool[Array, "..."]:
+        tolerance = ROUNDINGS * jnp.finfo(x.dtype).eps
+        return jnp.isclose(x, y, rtol=tolerance, atol=tolerance)
+
+
+class Log(AbstractLogarithmic):
+    """Log-sum-exp: always right, and safe to differentiate beside `-inf`."""
+
+    def sum(self, x: Array, axis: int = -2) -> Array:
+        shift = zero_if_impossible(MaxPlus().sum(lax.stop_gradient(x), axis))
+        return shift + safe_log(
+            reduce_states(jnp.add, jnp.exp(x - jnp.expand_dims(shift, axis)), axis)
+        )
+
+    def rebalance(
+        self, filtered: Message, beta: Message, ahead: Message
+    ) -> tuple[Message, Message]:
+        drift = lax.stop_gradient(self.sum(filtered + beta))
+        return self.divide(beta, drift), self.divide(ahead, drift)
+
+
+class MaxPlus(AbstractLogarithmic):
+    """The best path in place of the sum over paths."""
+
+    def sum(self, x: Array, axis: int = -2) -> Array:
+        return reduce_states(larger, x, axis)
+
+    def encode(self, tree: PyTree) -> PyTree:
+        # `larger` may drop a NaN, but never an infinity, which becomes NaN when it is rescaled.
+        return jax.tree.map(lambda x: jnp.where(jnp.isnan(x), jnp.inf, x), super().encode(tree))
+
+    def contract(self, matrix: Matrix, message: Message) -> Message:
+        if len(matrix) <= UNROLLED_STATES:
+            return _unrolled(larger, jnp.add, matrix, message)
+        return super().contract(matrix, message)

@@ -1,0 +1,1 @@
+"""Pure array functions: the engine under every model."""

@@ -1,0 +1,165 @@
+"""The kernels as users call them, on arrays.
+
+They share their arguments:
+
+- `initial`: `[N]` or `[B, N]`, the distribution of the state at the first row.
+- `transition`: `[N, N]`, `[T-1, N, N]`, `[B, 1, N, N]` or `[B, T-1, N, N]`. Entry `[i, j]` is the
+  probability of moving from i to j, and matrix t moves row t to row t + 1.
+- `log_emissions`: `[T, N]` or `[B, T, N]`.
+- `lengths`: `[B]`, the rows of each sequence that are not padding.
+- `schedule`: changes the time taken, never the answer.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxhmm.kernels import arrays, derivatives
+from jaxhmm.kernels.arrays import Probabilities
+from jaxhmm.kernels.chain import Chain, Term
+from jaxhmm.kernels.jobs import (
+    Backward,
+    BackwardResult,
+    Forward,
+    ForwardResult,
+    Smooth,
+    SmoothResult,
+)
+from jaxhmm.kernels.paths import SampleStates, Viterbi, ViterbiResult
+from jaxhmm.kernels.plan import Schedule
+from jaxhmm.kernels.solve import solve
+from jaxhmm.precision import in_precision_of
+
+Lengths = ArrayLike | list[int] | None
+
+
+def _on_arrays(
+    kernel: Callable[[Chain], Any],
+    initial: Probabilities,
+    transition: Probabilities,
+    log_emissions: ArrayLike,
+    lengths: Lengths,
+    key: PRNGKeyArray | None = None,
+) -> Any:
+    log_emissions = arrays.check_log_emissions(log_emissions)
+
+    def compute() -> Any:
+        first = arrays.initial_term(initial, log_emissions)
+        moves = arrays.transition_term(transition, log_emissions)
+        return kernel(arrays.make_chain(first, moves, log_emissions, lengths))
+
+    return in_precision_of(log_emissions, (initial, transition, lengths, key), compute)
+
+
+def log_likelihood(
+    initial: Probabilities,
+    transition: Probabilities,
+    log_emissions: ArrayLike,
+    *,
+    lengths: Lengths = None,
+    schedule: Schedule = "auto",
+) -> Float[Array, "*batch"]:
+    """The log-probability of each sequence.
+
+    This is the kernel to differentiate: its gradient costs about as much as `smooth`.
+    """
+    kernel = functools.partial(derivatives.log_likelihood, schedule=schedule)
+    return _on_arrays(kernel, initial, transition, log_emissions, lengths)
+
+
+def forward(
+    initial: Probabilities,
+    transition: Probabilities,
+    log_emissions: ArrayLike,
+    *,
+    lengths: Lengths = None,
+    schedule: Schedule = "auto",
+) -> ForwardResult:
+    """Filter: the probability of each state given the rows so far."""
+    kernel = functools.partial(derivatives.run, Forward(), schedule)
+    return _on_arrays(kernel, initial, transition, log_emissions, lengths)
+
+
+def backward(
+    initial: Probabilities,
+    transition: Probabilities,
+    log_emissions: ArrayLike,
+    *,
+    lengths: Lengths = None,
+    schedule: Schedule = "auto",
+) -> BackwardResult:
+    """The log-probability of the rows to come, given each state. For posteriors, use `smooth`."""
+    kernel = functools.partial(derivatives.run, Backward(), schedule)
+    return _on_arrays(kernel, initial, transition, log_emissions, lengths)
+
+
+def smooth(
+    initial: Probabilities,
+    transition: Probabilities,
+    log_emissions: ArrayLike,
+    *,
+    lengths: Lengths = None,
+    schedule: Schedule = "auto",
+    pairs: bool = False,
+) -> SmoothResult:
+    """The probability of each state given all rows, and the expected transitions.
+
+    With `pairs`, `.pair_probs` holds each step's transition posterior, `[..., T-1, N, N]`.
+    """
+    kernel = functools.partial(smooth_chain, schedule=schedule, pairs=pairs)
+    return _on_arrays(kernel, initial, transition, log_emissions, lengths)
+
+
+def viterbi(
+    initial: Probabilities,
+    transition: Probabilities,
+    log_emissions: ArrayLike,
+    *,
+    lengths: Lengths = None,
+    schedule: Schedule = "auto",
+) -> ViterbiResult:
+    """The most probable path of states. Of paths that tie, it gives one."""
+    kernel = functools.partial(derivatives.run, Viterbi(), schedule)
+    return _on_arrays(kernel, initial, transition, log_emissions, lengths)
+
+
+def sample_states(
+    key: PRNGKeyArray,
+    initial: Probabilities,
+    transition: Probabilities,
+    log_emissions: ArrayLike,
+    *,
+    lengths: Lengths = None,
+    schedule: Schedule = "auto",
+    n_samples: int | None = None,
+) -> Int[Array, "*samples_and_batch time"]:
+    """A path of states drawn from the posterior, or `n_samples` of them along a new first axis."""
+    kernel = functools.partial(sample_chain, key=key, schedule=schedule, n_samples=n_samples)
+    return _on_arrays(kernel, initial, transition, log_emissions, lengths, key)
+
+
+def smooth_chain(chain: Chain, schedule: Schedule, pairs: bool) -> SmoothResult:
+    result = derivatives.run(Smooth(pairs), schedule, chain)
+    pair_probs = result.pair_probs.matrix if pairs else None
+    return result._replace(transition_counts=result.transition_counts.matrix, pair_probs=pair_probs)
+
+
+@functools.partial(jax.jit, static_argnames=("schedule", "n_samples"))
+def sample_chain(
+    chain: Chain, key: PRNGKeyArray, schedule: Schedule, n_samples: int | None
+) -> Array:
+    def draw(key: PRNGKeyArray) -> Array:
+        batched = chain.batch is not None
+        shape = (chain.n_sequences, chain.n_steps) if batched else (chain.n_steps,)
+        uniform = jax.random.uniform(key, shape, chain.dtype)
+        noise = Term(arrays.the_row, rows=uniform, batched_rows=batched, padding=0.0)
+        return solve(
+            SampleStates(), schedule, dataclasses.replace(lax.stop_gradient(chain), noise=noise)
+        )
+
+    return draw(key) if n_samples is None else jax.vmap(draw)(jax.random.split(key, n_samples))

@@ -1,0 +1,90 @@
+"""What a model hands the engine."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PyTree
+
+
+class Term(eqx.Module):
+    """One of δ, Γ and P as `function(params, rows)`, which the engine evaluates a block at a time.
+
+    The function sees and gives arrays with a last axis of lanes, of length 1 where all lanes share
+    a value. Rows, and what is computed from them, also have a first axis of steps. It must be
+    hashable and close over no arrays: it is part of the compilation key.
+    """
+
+    function: Callable[[PyTree, PyTree], Any] = eqx.field(static=True)
+    params: PyTree = None
+    rows: PyTree = None
+    """Arrays with an axis of time, or None if the term is the same at every step."""
+    batched_params: bool = eqx.field(static=True, default=False)
+    """Whether the params have a first axis of sequences."""
+    batched_rows: bool = eqx.field(static=True, default=False)
+    """Whether the rows have a first axis of sequences, before that of time."""
+    padding: float | None = eqx.field(static=True, default=None)
+    """What the function sees in place of padding; None is NaN, for functions that skip gaps."""
+
+    @property
+    def varies(self) -> bool:
+        return self.rows is not None
+
+    @property
+    def n_rows(self) -> int:
+        return jax.tree.leaves(self.rows)[0].shape[int(self.batched_rows)]
+
+    def with_arrays(self, params: PyTree, rows: PyTree) -> "Term":
+        return dataclasses.replace(self, params=params, rows=rows)
+
+    def params_of(self, sequences: Int[Array, " lanes"]) -> PyTree:
+        """The params with a last axis of these sequences, or of length 1 if they are shared."""
+        if self.batched_params:
+            return jax.tree.map(lambda x: jnp.moveaxis(x[sequences], 0, -1), self.params)
+        return jax.tree.map(lambda x: x[..., None], self.params)
+
+
+class Chain(eqx.Module):
+    """A hidden Markov model together with its data: one sequence or a batch."""
+
+    initial: Term
+    """Gives the `Weights` of the states at the first row."""
+    transition: Term
+    """Gives an operator. Its row t moves the chain from t to t + 1."""
+    emissions: Term
+    """Gives a row's log-density in each state."""
+    lengths: Int[Array, " sequences"] | None
+    n_steps: int = eqx.field(static=True)
+    n_states: int = eqx.field(static=True)
+    dtype: Any = eqx.field(static=True)
+    batch: int | None = eqx.field(static=True, default=None)
+    """The number of sequences, or None for one sequence without an axis for it."""
+    offsets: Int[Array, " sequences"] | None = None
+    """Where each sequence starts, if the rows are packed end to end and not padded.
+
+    The rows and the results then have no axis of sequences.
+    """
+    noise: Term | None = None
+    """A uniform number per row, for drawing paths."""
+
+    @property
+    def n_sequences(self) -> int:
+        return 1 if self.batch is None else self.batch
+
+    def sequence_lengths(self) -> Int[Array, " sequences"]:
+        lengths = self.n_steps if self.lengths is None else self.lengths
+        lengths = jnp.clip(jnp.asarray(lengths), 0, self.n_steps).astype(jnp.int32)
+        return jnp.broadcast_to(lengths, (self.n_sequences,))
+
+    def row_buffer(self, *shape: int, n_rows: int | None = None, fill: float = 0.0) -> Array:
+        """Room for a result of this shape at every row. An integer `fill` makes it integer."""
+        n_rows = self.emissions.n_rows if n_rows is None else n_rows
+        rows = (self.n_sequences, n_rows) if self.offsets is None else (n_rows,)
+        return jnp.full((*rows, *shape), fill, jnp.int32 if isinstance(fill, int) else self.dtype)
+
+    def cast(self) -> "Chain":
+        """The chain with all its real numbers in its own dtype."""
+        return jax.tree.map(lambda x: x.astype(self.dtype) if eqx.is_inexact_array(x) else x, self)

@@ -1,0 +1,146 @@
+"""The backward pass over a group of sequences, which turns a filter into posteriors."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from jaxhmm.arithmetic import AbstractArithmetic, Message
+from jaxhmm.kernels.filtering import Filter, Rows
+from jaxhmm.kernels.lanes import Index
+from jaxhmm.kernels.messages import Vectors
+from jaxhmm.kernels.recursions import run_backward
+from jaxhmm.kernels.schedules import Recursion, Visit, sweep
+from jaxhmm.operators import AbstractOperator
+
+
+@dataclasses.dataclass(frozen=True)
+class Posterior:
+    """The posterior of some consecutive rows, zero in the padding."""
+
+    arithmetic: AbstractArithmetic
+    parts: int
+    """Sums keep this many equal runs of lanes apart, along their last axis."""
+    rows: dict[str, PyTree]
+    transition: AbstractOperator
+    """With a first axis of steps, of length 1 if it is constant."""
+    filtered: Rows
+    beta: Rows
+    after: Rows
+    """A transition's posterior is `filtered[i] * transition[i, j] * after[j]`."""
+
+    @property
+    def probs(self) -> Rows:
+        return self.arithmetic.to_linear(self.arithmetic.times(self.filtered, self.beta))
+
+    def split(self, per_lane: Array) -> Array:
+        """Split the lanes in two axes, the second of which sums run over."""
+        parts = self.parts if per_lane.shape[-1] > 1 else 1
+        return per_lane.reshape(*per_lane.shape[:-1], parts, -1)
+
+    def counts(self) -> AbstractOperator:
+        """The expected transitions out of these rows."""
+        transition, *messages = jax.tree.map(
+            self.split, (self.transition, self.filtered, self.after)
+        )
+        return transition.count(self.arithmetic, *messages)
+
+    def pairs(self) -> AbstractOperator:
+        """The posterior of the transition out of each row."""
+
+        def at_one_step(*step: PyTree) -> AbstractOperator:
+            transition, *messages = jax.tree.map(lambda x: x[None, ..., None], step)
+            return transition.count(self.arithmetic, *messages)
+
+        steps = len(self.beta)
+        each = jax.tree.map(lambda x: jnp.broadcast_to(x, (steps, *x.shape[1:])), self.transition)
+        return jax.vmap(at_one_step)(each, self.filtered, self.after)
+
+
+class Smoothed(NamedTuple):
+    log_likelihood: Float[Array, " group"]
+    """NaN if the arithmetic's leak mattered, or the chunks did not settle."""
+    buffers: PyTree
+    sums: PyTree
+    """With a first axis of sequences, or of length 1 if they were pooled."""
+    first_probs: Float[Array, "group states"]
+    settled: Bool[Array, ""] | bool
+
+
+def smooth_group(
+    forward: Filter,
+    statistics: Callable[[Posterior], tuple[PyTree, PyTree]],
+    buffers: PyTree,
+    pooled: bool = False,
+) -> Smoothed:
+    """Run `statistics` on the posterior of all rows. It gives values for the buffers, and sums."""
+    lanes, plan, arithmetic = forward.lanes, forward.lanes.plan, forward.arithmetic
+    forward_pass, recall = forward.run_and_recall(
+        lambda block: (block.densities, block.filtered, block.scales), plan.keep
+    )
+    groups = 1 if pooled else plan.group
+    parts = plan.lanes if plan.stepwise else groups
+
+    def visit(index: Index, ahead: Message, buffers: PyTree) -> Visit:
+        inputs = forward.load(index)
+        transitions, remaining = inputs.transitions, inputs.remaining
+        densities, filtered, scales = recall(inputs)
+        extras = inputs.rows, transitions.operator if transitions.varies else None, filtered, scales
+
+        def summarise(beta: Rows, after: Rows, extras: PyTree) -> tuple[PyTree, PyTree]:
+            rows, varying, filtered, scales = extras
+            operator = varying or jax.tree.map(lambda x: x[None], transitions.operator)
+            values, sums = statistics(
+                Posterior(arithmetic, parts, rows, operator, filtered, beta, after)
+            )
+            return values, (arithmetic.leaked(beta, scales).sum(0), sums)
+
+        # Scale the incoming message so that the last row's probabilities sum to 1.
+        continues, predicted = remaining[-1] > 1, transitions.last().apply(arithmetic, filtered[-1])
+        total = jnp.where(
+            continues, arithmetic.sum(arithmetic.times(predicted, ahead)), arithmetic.one
+        )
+        ahead = jnp.where(continues, arithmetic.divide(ahead, total), arithmetic.zero)
+
+        rows = densities, filtered, scales, remaining == 1, extras
+        if plan.stepwise:
+
+            @jax.jit
+            def tally(*row: PyTree) -> tuple[PyTree, PyTree]:
+                values, sums = summarise(*jax.tree.map(lambda x: x[None], row))
+                return jax.tree.map(lambda x: x[0], values), sums
+
+            shapes = jax.eval_shape(tally, ahead, ahead, jax.tree.map(lambda x: x[0], extras))[1]
+            zeros = jax.tree.map(jnp.zeros_like, shapes)
+            (behind, sums), values = run_backward(
+                arithmetic, transitions, rows, ahead, tally, zeros
+            )
+        else:
+            stack = lambda beta, after, _: ((beta, after), None)  # noqa: E731
+            (behind, _), messages = run_backward(arithmetic, transitions, rows, ahead, stack, None)
+            values, sums = summarise(*messages, extras)
+
+        # Times the initial distribution, the message at the first row is the posterior there.
+        at_start = jnp.where(
+            lanes.times(index)[0] == 0, arithmetic.times(first, behind), arithmetic.zero
+        )
+        # A transfer through the padding must not be zero, or it would erase those composed with it.
+        behind = jnp.where(remaining[0] > 0, behind, arithmetic.one)
+        sums = arithmetic.to_linear(at_start), *sums
+        return Visit(behind, lanes.write(buffers, index, values), sums, arithmetic.to_log(total))
+
+    messages, first = Vectors(arithmetic, up_to_a_factor=True), forward.first_message()
+    recursion = Recursion(visit, messages, messages.guess(first), reverse=True)
+    buffers, (first_probs, leaked, sums), settled = sweep(lanes, recursion, buffers)
+    first_probs, leaked = lanes.per_sequence((first_probs, leaked))
+    sums = jax.tree.map(
+        lambda x: jnp.moveaxis(x.reshape(*x.shape[:-1], groups, -1).sum(-1), -1, 0), sums
+    )
+
+    settled &= forward_pass.settled
+    exact = settled & (leaked <= arithmetic.noise(leaked.dtype) / 2)
+    log_likelihood = jnp.where(exact, forward_pass.log_likelihood, jnp.nan)
+    return Smoothed(log_likelihood, buffers, sums, first_probs, settled)

@@ -1,0 +1,127 @@
+"""Running a job on the fastest arithmetic and schedule that give the right answer."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Bool, Float, PyTree
+
+from jaxhmm.arithmetic import AbstractArithmetic
+from jaxhmm.kernels.chain import Chain, Term
+from jaxhmm.kernels.plan import Plan, Schedule, exact_plan, make_plan
+from jaxhmm.precision import is_traced
+
+
+class Answer(NamedTuple):
+    result: PyTree
+    """Arrays with a first axis of sequences."""
+    log_likelihood: Float[Array, " sequences"]
+    """NaN where the arithmetic cannot vouch for the result."""
+    settled: Bool[Array, ""] | bool
+
+
+class AbstractJob(eqx.Module):
+    """Something to compute from a chain, written once for every arithmetic and schedule."""
+
+    @property
+    @abc.abstractmethod
+    def arithmetics(self) -> tuple[AbstractArithmetic, ...]:
+        """From the fastest to the one that is always right."""
+
+    @abc.abstractmethod
+    def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer: ...
+
+
+class Attempt(NamedTuple):
+    result: PyTree
+    unsettled: Bool[Array, ""]
+    in_doubt: Bool[Array, ""]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def attempt(job: AbstractJob, plan: Plan, arithmetic: AbstractArithmetic, chain: Chain) -> Attempt:
+    result, log_likelihood, settled = job(chain.cast(), plan, arithmetic)
+    if chain.batch is None:
+        result = jax.tree.map(lambda x: x[0], result)
+    return Attempt(result, jnp.logical_not(settled), jnp.isnan(log_likelihood).any())
+
+
+def _retry(needed: Bool[Array, ""], first: Attempt, second: Callable[[], Attempt]) -> Attempt:
+    if is_traced(needed):
+        return lax.cond(needed, second, lambda: first)
+    return second() if needed else first  # so a direct call compiles only what it runs
+
+
+def _climb(job: AbstractJob, schedule: Schedule, fallbacks: bool, chain: Chain) -> PyTree:
+    plan = make_plan(chain, schedule)
+    *faster, safest = job.arithmetics
+
+    def exactly(arithmetic: AbstractArithmetic) -> Attempt:
+        return attempt(job, exact_plan(chain, plan), arithmetic, chain)
+
+    def as_planned(arithmetic: AbstractArithmetic) -> Attempt:
+        first = attempt(job, plan, arithmetic, chain)
+        if plan.schedule != "chunked":
+            return first
+        return _retry(first.unsettled, first, lambda: exactly(arithmetic))
+
+    if not fallbacks:
+        return attempt(job, plan, job.arithmetics[0], chain).result
+    if not faster or plan.schedule == "associative":
+        return as_planned(safest).result
+    best = as_planned(faster[0])
+    for arithmetic in faster[1:]:
+        best = _retry(best.in_doubt, best, functools.partial(as_planned, arithmetic))
+    return _retry(best.in_doubt, best, lambda: exactly(safest)).result
+
+
+def solve(job: AbstractJob, schedule: Schedule, chain: Chain, fallbacks: bool = True) -> Any:
+    """Run a job. It is not differentiable: see `derivatives`.
+
+    Without `fallbacks` it compiles sooner, and the caller must retry where the result is NaN.
+    """
+    if not is_traced(chain):
+        return _climb(job, schedule, fallbacks, chain)
+
+    # Left to itself, `vmap` would run both branches of every fallback and put its axis outermost.
+    batchable = custom_vmap(functools.partial(_climb, job, schedule, fallbacks))
+
+    @batchable.def_vmap
+    def _(size: int, is_batched: tuple[Chain], chain: Chain) -> tuple[PyTree, PyTree]:
+        again = functools.partial(solve, job, schedule, fallbacks=fallbacks)
+        if chain.batch is None:
+            result = again(_as_batch(chain, is_batched[0], size))
+        else:
+            mapped, shared = eqx.partition(chain, is_batched[0])
+            result = lax.map(lambda one: again(eqx.combine(one, shared)), mapped)
+        return result, jax.tree.map(lambda _: True, result)
+
+    return batchable(chain)
+
+
+def _as_batch(chain: Chain, is_batched: Chain, size: int) -> Chain:
+    """Turn the axis of a `vmap` over one sequence into a batch of sequences."""
+
+    def all_or_none(arrays: PyTree, flags: PyTree) -> tuple[PyTree, bool]:
+        if not any(jax.tree.leaves(flags)):
+            return arrays, False
+        return jax.tree.map(
+            lambda x, has: x if has else lax.broadcast(x, (size,)), arrays, flags
+        ), True
+
+    def batch(node: Any, flags: Any) -> Any:
+        if not isinstance(node, Term):
+            return node
+        params, batched_params = all_or_none(node.params, flags.params)
+        rows, batched_rows = all_or_none(node.rows, flags.rows)
+        return Term(node.function, params, rows, batched_params, batched_rows, node.padding)
+
+    chain = jax.tree.map(batch, chain, is_batched, is_leaf=lambda node: isinstance(node, Term))
+    return dataclasses.replace(chain, batch=size)

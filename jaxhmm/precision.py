@@ -1,0 +1,46 @@
+"""Which dtype a call computes in, and whether it answers in NumPy or JAX."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
+
+Result = TypeVar("Result")
+
+
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def as_array(values: Any) -> Any:
+    """A JAX array as it is, and anything else as a NumPy array unless it holds tracers."""
+    if isinstance(values, jax.Array):
+        return values
+    if isinstance(values, list | tuple) and is_traced(values):
+        return jnp.asarray(values)
+    return np.asarray(values)
+
+
+def float_dtype(data: Any) -> np.dtype:
+    """The data's own precision, at least float32, as far as JAX allows at this point."""
+    if jnp.issubdtype(data.dtype, jnp.floating) and data.dtype.itemsize <= 4:
+        return np.dtype(np.float32)
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def in_precision_of(data: Any, others: PyTree, compute: Callable[[], Result]) -> Result:
+    """Run `compute` so that nobody loses digits unawares.
+
+    Unless something is traced, host data may use float64 whatever JAX's setting, and get NumPy
+    arrays back.
+    """
+    on_host = not isinstance(data, jax.Array)
+    if is_traced((data, others)) or not (on_host or data.dtype == np.float64):
+        return compute()
+    with jax.enable_x64(True), jax.core.eval_context():
+        result = compute()
+    return jax.device_get(result) if on_host else result

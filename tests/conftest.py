@@ -1,0 +1,56 @@
+import json
+from pathlib import Path
+
+import hypothesis
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _free_compiled_code():
+    """Thousands of compiled programs would exhaust the process's memory maps."""
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(params=["sequential", "chunked", "associative"])
+def schedule(request):
+    return request.param
+
+
+class Reference:
+    """Real data and other packages' results, which are not ours to distribute."""
+
+    def table(self, name):
+        return pd.read_csv(REFERENCE / "data" / f"{name}.csv", float_precision="round_trip")
+
+    def case(self, name):
+        return json.loads((REFERENCE / "expected" / f"{name}.json").read_text())
+
+    def decoded(self, name):
+        return pd.read_csv(REFERENCE / "expected" / f"{name}.decoded.csv")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    if not REFERENCE.is_dir():
+        pytest.skip("the reference data and results are not in ../shared/reference")
+    return Reference()
