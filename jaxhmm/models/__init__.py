@@ -1,0 +1,5 @@
+"""Ways to build δ, Γ and P from parameters."""
+
+from jaxhmm.models.hmm import HMM
+
+__all__ = ["HMM"]

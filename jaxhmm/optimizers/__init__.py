@@ -1,0 +1,1 @@
+"""From an objective and starts to plain optima."""
