@@ -13,8 +13,6 @@ processor's vector registers however few states there are.
 """
 
 import abc
-import functools
-from collections.abc import Callable
 from typing import ClassVar
 
 import equinox as eqx
@@ -23,7 +21,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxhmm.idioms import UNROLLED_STATES, larger, reduce_states
+from jaxhmm.idioms import UNROLLED_STATES, larger, reduce_states, semiring_product, stored
 
 # Two messages that differ by less than this many roundings are the same message.
 ROUNDINGS = 16
@@ -41,16 +39,6 @@ def safe_log(x: Array) -> Array:
 def zero_if_impossible(log_total: Array) -> Array:
     """A logarithm that can be subtracted from its own terms without giving NaN."""
     return jnp.where(log_total == -jnp.inf, 0, log_total)
-
-
-def _unrolled(
-    plus: Callable[[Array, Array], Array],
-    times: Callable[[Array, Array], Array],
-    matrix: Matrix,
-    message: Message,
-) -> Message:
-    terms = (times(message[..., i : i + 1, :], matrix[i]) for i in range(len(matrix)))
-    return functools.reduce(plus, terms)
 
 
 def log_softmax(logits: Message) -> Message:
@@ -178,18 +166,16 @@ class AbstractScaled(AbstractArithmetic):
         return jnp.abs(x - y) <= ROUNDINGS * jnp.finfo(x.dtype).eps * y
 
     def contract(self, matrix: Matrix, message: Message) -> Message:
-        if len(matrix) <= UNROLLED_STATES:
-            return _unrolled(jnp.add, jnp.multiply, matrix, message)
-        if matrix.shape[-1] == 1:
+        if len(matrix) > UNROLLED_STATES and matrix.shape[-1] == 1 and message.shape[-1] > 1:
             return jnp.matmul(matrix[..., 0].T, message, precision="highest")
-        return super().contract(matrix, message)
+        return semiring_product(jnp.add, jnp.multiply, message, matrix)
 
     def count(self, matrix: Array, before: Array, after: Array) -> Array:
         steps, _, _, chunks = before.shape
         if len(matrix) > 1 or matrix.shape[-1] > 1 or steps * chunks == 1:
             return super().count(matrix, before, after)
         if chunks > steps:  # a product for each step needs no transposed copies
-            pairs = jnp.einsum("sibc,sjbc->sbij", before, after, precision="highest").sum(0)
+            pairs = stored(jnp.einsum("sibc,sjbc->sbij", before, after, precision="highest")).sum(0)
         else:
             pairs = jnp.einsum("sibc,sjbc->bij", before, after, precision="highest")
         pairs = jnp.moveaxis(pairs, 0, -1)
@@ -308,6 +294,4 @@ class MaxPlus(AbstractLogarithmic):
         return jax.tree.map(lambda x: jnp.where(jnp.isnan(x), jnp.inf, x), super().encode(tree))
 
     def contract(self, matrix: Matrix, message: Message) -> Message:
-        if len(matrix) <= UNROLLED_STATES:
-            return _unrolled(larger, jnp.add, matrix, message)
-        return super().contract(matrix, message)
+        return semiring_product(larger, jnp.add, message, matrix)

@@ -10,9 +10,12 @@ from jaxtyping import Array, PyTree
 
 # Up to here a reduction over states is written out term by term, which XLA fuses into one loop.
 UNROLLED_STATES = 16
+SLAB = 8
+
+Binary = Callable[[Array, Array], Array]
 
 
-def stored(x: Array) -> Array:
+def stored(x: PyTree) -> PyTree:
     """Compute an array once, and not inside each of its uses."""
     return lax.optimization_barrier(x)
 
@@ -27,7 +30,20 @@ def larger(x: Array, y: Array) -> Array:
     return jnp.where(x > y, x, y)
 
 
-def reduce_states(combine: Callable[[Array, Array], Array], x: Array, axis: int) -> Array:
+def as_one_kernel(function: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTree:
+    """Call a function inside a loop that runs once.
+
+    On a CPU, XLA compiles a loop to one native function, where it would hand a row of small
+    operations to its threads one by one. The barriers keep it from taking the loop apart.
+    """
+    function = jax.jit(function, inline=True)
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, inputs))
+    return lax.fori_loop(
+        0, stored(jnp.int32(1)), lambda i, _: function(stored((inputs, i))[0]), zeros
+    )
+
+
+def reduce_states(combine: Binary, x: Array, axis: int) -> Array:
     """Reduce an axis of states by `jnp.add`, `jnp.maximum` or `larger`."""
     if x.shape[axis] > UNROLLED_STATES:
         return x.sum(axis) if combine is jnp.add else x.max(axis)
@@ -35,8 +51,29 @@ def reduce_states(combine: Callable[[Array, Array], Array], x: Array, axis: int)
     return functools.reduce(combine, terms)
 
 
+def semiring_product(plus: Binary, times: Binary, vector: Array, matrix: Array) -> Array:
+    """`[..., i, lanes]` times `[i, j, lanes]`, a slab of rows at a time, storing no product."""
+
+    def part(first: Array | int, size: int) -> Array:
+        rows = lax.dynamic_slice_in_dim(matrix, first, size, allow_negative_indices=False)
+        weights = lax.dynamic_slice_in_dim(vector, first, size, -2, allow_negative_indices=False)
+        return functools.reduce(
+            plus, [times(weights[..., i : i + 1, :], rows[i]) for i in range(size)]
+        )
+
+    if len(matrix) <= UNROLLED_STATES:
+        return part(0, len(matrix))
+    slabs, head = divmod(len(matrix) - 1, SLAB)
+    return lax.fori_loop(
+        0, slabs, lambda k, total: plus(total, part(head + 1 + k * SLAB, SLAB)), part(0, head + 1)
+    )
+
+
 def add_compensated(total: PyTree, error: PyTree, term: PyTree) -> tuple[PyTree, PyTree]:
     """One step of Kahan's summation, without which float32 loses digits over thousands of terms."""
+
+    if all(x.dtype == jnp.float64 for x in jax.tree.leaves(total)):
+        return jax.tree.map(jnp.add, total, term), error
 
     def lost(old: Array, term: Array, new: Array) -> Array:
         return lax.stop_gradient(jnp.where(jnp.isfinite(new), (new - old) - term, 0))

@@ -12,7 +12,6 @@ from jaxhmm.fitting.coordinates import Coordinates, to_vector
 from jaxhmm.fitting.objective import Likelihood
 from jaxhmm.fitting.starts import sample_windows
 from jaxhmm.fitting.states import CollapseCheck
-from jaxhmm.kernels.plan import sequences_to_fill_lanes
 from jaxhmm.models import HMM
 from jaxhmm.optimizers.multistart import Ending, Optimum, maximise
 from jaxhmm.parameters import Simplex
@@ -20,6 +19,10 @@ from jaxhmm.parameters import Simplex
 AGREEMENT = 0.01
 """Starts whose log-likelihoods differ by less have found the same maximum."""
 PROGRESS_DELAY = 3.0  # seconds; a quick fit stays quiet
+
+# Starts run side by side until a round has this much work, which hides the cost of dispatching it.
+ROWS_PER_ROUND = 2**14
+MOST_LANES = 16
 
 SUBSAMPLE = 2**15
 SUBSAMPLE_WINDOW = 2**10
@@ -90,7 +93,7 @@ class Search:
         collapsed = CollapseCheck(self.coordinates.model(points[0]), data.values)
         # A subsample padded like the whole shares its compilation.
         objective = Likelihood(self.coordinates, data, self.dtype, len(self.data.values))
-        lanes = sequences_to_fill_lanes(len(self.data.values)) if data.batch == 1 else 1
+        lanes = min(MOST_LANES, max(1, ROWS_PER_ROUND // objective.data.values.size))
         bar = tqdm(
             desc=stage,
             total=len(points),

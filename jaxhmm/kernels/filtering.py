@@ -49,6 +49,10 @@ class Filtered(NamedTuple):
     sums: PyTree
     settled: Bool[Array, ""] | bool
 
+    def is_wasted(self, _: PyTree) -> Bool[Array, ""]:
+        """Whether a second pass over these results is hopeless, whatever its own sums."""
+        return jnp.logical_not(self.settled)
+
 
 class Filter:
     """A group of sequences under one arithmetic."""

@@ -38,6 +38,13 @@ class Lanes:
         self.blocks: Index = blocks
         """How many blocks a lane needs for the group's longest sequence."""
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether one block holds all the rows in their own order, so that none need be sought."""
+        plan, chain = self.plan, self.chain
+        covers = plan.blocks == plan.chunks == 1 and plan.group == chain.n_sequences
+        return covers and chain.offsets is None and not self.mirrored
+
     def spread(self, per_sequence: Array) -> Array:
         """Repeat a last axis of sequences to one of lanes."""
         return jnp.repeat(per_sequence, self.plan.chunks, axis=-1)
@@ -59,7 +66,8 @@ class Lanes:
 
     def remaining(self, block: Index) -> Int[Array, "steps lanes"]:
         """The rows left in the sequence: 1 at its last row, and 0 or less in the padding."""
-        return stored(self.spread(self.lengths) - self.times(block))
+        remaining = self.spread(self.lengths) - self.times(block)
+        return remaining if self.is_whole else stored(remaining)
 
     def _locate(
         self, block: Index, n_rows: int, batched: bool
@@ -81,10 +89,15 @@ class Lanes:
         padding = jnp.nan if term.padding is None else term.padding
 
         def gather(rows: Array) -> Array:
-            values = _take(
-                lax.collapse(rows, 0, 1 + term.batched_rows), position, real, self.mirrored
-            )
-            values = row_major(jnp.moveaxis(values, 0, -1))
+            if self.is_whole:
+                rows = rows if term.batched_rows else rows[None]
+                missing = self.plan.steps - term.n_rows
+                values = jnp.pad(rows, [(0, 0), (0, missing), *[(0, 0)] * (rows.ndim - 2)])
+            else:
+                rows = lax.collapse(rows, 0, 1 + term.batched_rows)
+                values = _take(rows, position, real, self.mirrored)
+            values = jnp.moveaxis(values, 0, -1)
+            values = row_major(values) if values.shape[-1] > 1 else values
             return stored(
                 jnp.where(jnp.expand_dims(real, range(1, values.ndim - 1)), values, padding)
             )
@@ -97,6 +110,10 @@ class Lanes:
 
         def scatter(buffer: Array, value: Array) -> Array:
             position, real = self._locate(block, buffer.shape[axes - 1], batched=True)
+            if self.is_whole:
+                real = jnp.expand_dims(real, range(1, value.ndim - 1))
+                real, value = (jnp.moveaxis(x, -1, 0)[:, : buffer.shape[1]] for x in (real, value))
+                return jnp.where(real, value, buffer)
             flat = lax.collapse(buffer, 0, axes)
             rows = flat.at[jnp.where(real, position, len(flat))]
             flat = rows.set(
@@ -131,7 +148,7 @@ def _take(rows: Array, position: Array, needed: Array, descending: bool) -> Arra
 
     if not len(rows):
         return jnp.zeros((*position.T.shape, *rows.shape[1:]), rows.dtype)
-    if len(rows) < steps:
+    if len(rows) < steps or len(first) == 1:
         return one_by_one()
     # Windows are several times faster, but one that overhangs the array would be shifted.
     overhangs = ((first < 0) | (first + steps > len(rows))) & needed[0]

@@ -63,7 +63,9 @@ def _trace(
             return Visit(state, lanes.write(paths, index, jnp.where(has_path, states, NO_STATE)))
 
         first = jnp.zeros(plan.lanes, jnp.int32)
-        traced = sweep(lanes, Recursion(visit, States(chain.n_states), first, reverse=True), paths)
+        traced = sweep(
+            lanes, Recursion(visit, States(chain.n_states), first, True, filtered.is_wasted), paths
+        )
         return Outcome(traced.buffers, filtered.log_likelihood, filtered.settled & traced.settled)
 
     paths, total, settled, _ = over_groups(chain, plan, group, chain.row_buffer(fill=NO_STATE))
@@ -111,11 +113,16 @@ class Viterbi(AbstractJob):
         def look_up(pointers: Array, _: AbstractOperator, following: Array, __: None) -> Array:
             return (pointers >> 4 * jnp.maximum(following, 0)) & 15
 
-        if chain.n_states <= 8 and plan.lanes > 1:
+        if chain.n_states <= 8:
             answer = _trace(chain, plan, arithmetic, pointers, look_up, keep=True)
         else:
             answer = _trace(
-                chain, plan, arithmetic, lambda block: block.filtered, choose, plan.keep
+                chain,
+                plan,
+                arithmetic,
+                lambda block: block.filtered,
+                choose,
+                plan.keeps(chain.n_states > UNROLLED_STATES),
             )
         log_prob = jnp.where(answer.log_likelihood == jnp.inf, jnp.nan, answer.log_likelihood)
         return answer._replace(result=ViterbiResult(answer.result, log_prob))
@@ -135,4 +142,11 @@ class SampleStates(AbstractJob):
             cumulative = jnp.where(weights > 0, jnp.cumsum(weights, axis=0), 0)
             return _best(cumulative >= (1 - uniform) * MaxPlus().sum(cumulative))
 
-        return _trace(chain, plan, arithmetic, lambda block: block.filtered, draw, plan.keep)
+        return _trace(
+            chain,
+            plan,
+            arithmetic,
+            lambda block: block.filtered,
+            draw,
+            plan.keeps(chain.n_states > 100),
+        )

@@ -6,26 +6,35 @@ from typing import Literal, NamedTuple, get_args
 
 import jax
 
+from jaxhmm.idioms import UNROLLED_STATES
 from jaxhmm.kernels.chain import Chain
 
 Schedule = Literal["auto", "sequential", "chunked", "associative"]
 
 
 class Budget(NamedTuple):
-    """The sizes at which a kind of processor runs best."""
+    """The sizes at which a kind of processor runs best. Sizes count numbers, not bytes."""
 
-    lanes: int
-    block: int  # numbers in one block of densities
+    message: int
+    """The size of one step's messages in all lanes."""
+    fewest_lanes: int
+    most_lanes: int
+    block: int
+    """The size of one block's densities."""
     shortest_chunk: int
-    kept: int  # numbers that a forward pass may store to save recomputing them
+    storage: int
+    """The most that a forward pass may store, where that saves a costly second one."""
 
 
-CPU = Budget(lanes=64, block=2**13, shortest_chunk=256, kept=2**18)
-ACCELERATOR = Budget(lanes=2**15, block=2**22, shortest_chunk=128, kept=2**26)
+CPU = Budget(2**10, 64, 256, block=2**17, shortest_chunk=512, storage=2**25)
+ACCELERATOR = Budget(2**17, 64, 2**15, block=2**22, shortest_chunk=128, storage=2**26)
 
-FEWEST_CHUNKS = 8
-LONGEST_BLOCK = 1024
-SHORTEST_BLOCK = 8
+VECTOR = 8  # lanes come in multiples of this, to leave no remainder loops
+FEWEST_CHUNKS = 16
+SHORTEST_BLOCK, LONGEST_BLOCK = 8, 1024
+BLOCKS_PER_CHUNK = 16  # at least, since a repair reruns whole blocks
+REPAIRED_ROWS = 1024  # a repair may rerun this many rows, or a quarter of a longer chunk
+MOST_ROWS = 2**31 - 2**24  # rows are counted in 32 bits, with room for the padding
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,23 +49,25 @@ class Plan:
     chunks: int
     blocks: int
     steps: int
-    keep: bool
-    """Whether a second pass finds the forward pass's blocks stored, or recomputes them."""
-    stepwise: bool
+    can_store: bool = True
+    """Whether there is room for a message for every row of a group."""
+    stepwise: bool = False
     """Whether statistics add up lane by lane in the backward loop, or by products after it."""
+    is_small: bool = False
+    """Whether starting each operation would take longer than running it."""
 
     @property
     def lanes(self) -> int:
         return self.group * self.chunks
 
+    @property
+    def repaired_blocks(self) -> int:
+        """A chain that has not forgotten its start after these is better run sequentially."""
+        return min(2 * self.blocks, max(REPAIRED_ROWS // self.steps, self.blocks // 4))
 
-def check_schedule(schedule: str) -> None:
-    if schedule not in get_args(Schedule):
-        raise ValueError(f"schedule must be one of {get_args(Schedule)}, not {schedule!r}.")
-
-
-def _budget() -> Budget:
-    return CPU if jax.default_backend() == "cpu" else ACCELERATOR
+    def keeps(self, is_costly: bool) -> bool:
+        """Whether to store the forward pass. A cheap one is redone faster than it is fetched."""
+        return self.blocks == 1 or (is_costly and self.can_store)
 
 
 def _parts(total: int, size: int) -> int:
@@ -65,29 +76,48 @@ def _parts(total: int, size: int) -> int:
 
 def make_plan(chain: Chain, schedule: Schedule) -> Plan:
     """Lay out a chain for a schedule."""
-    check_schedule(schedule)
-    budget = _budget()
-    n_steps, n_states = chain.n_steps, chain.n_states
-    group = _parts(chain.n_sequences, _parts(chain.n_sequences, budget.lanes))
-    chunks = min(budget.lanes // group, n_steps // budget.shortest_chunk)
+    if schedule not in get_args(Schedule):
+        raise ValueError(f"schedule must be one of {get_args(Schedule)}, not {schedule!r}.")
+    n_steps, n_states, n_sequences = chain.n_steps, chain.n_states, chain.n_sequences
+    n_rows = n_steps * n_sequences if chain.offsets is None else chain.emissions.n_rows
+    if n_rows > MOST_ROWS:
+        raise ValueError(f"One call takes at most {MOST_ROWS:,} rows, not {n_rows:,}.")
+
+    on_cpu = jax.default_backend() == "cpu"
+    budget = CPU if on_cpu else ACCELERATOR
+    lanes = min(budget.most_lanes, max(budget.fewest_lanes, budget.message // n_states))
+    group = _parts(n_sequences, _parts(n_sequences, lanes))
+    group = group if group == n_sequences else VECTOR * _parts(group, VECTOR)
+    chunks = min(lanes // group, n_steps // budget.shortest_chunk) // VECTOR * VECTOR
     if schedule == "auto":
-        schedule = "chunked" if chunks >= FEWEST_CHUNKS else "sequential"
+        # To lay matrices side by side costs a CPU more than it gains.
+        gains = (
+            chunks > 1
+            and group * chunks >= FEWEST_CHUNKS
+            and not (on_cpu and chain.transition.varies)
+        )
+        schedule = "chunked" if gains else "sequential"
     if schedule == "sequential":
         chunks = 1
-    elif chunks < FEWEST_CHUNKS:
-        chunks = min(FEWEST_CHUNKS, math.isqrt(n_steps) + 1)
+    elif chunks < 2:
+        chunks = min(VECTOR, math.isqrt(n_steps) + 1)
 
-    row_size = n_states * (n_states if chain.transition.varies else 1)
-    longest = min(LONGEST_BLOCK, max(SHORTEST_BLOCK, budget.block // (row_size * group * chunks)))
     chunk_length = _parts(n_steps, chunks)
-    blocks = _parts(chunk_length, longest)
-    keep = blocks == 1 or n_steps * n_states * group <= budget.kept
-    return Plan(schedule, group, chunks, blocks, _parts(chunk_length, blocks), keep, n_states <= 8)
-
-
-def differentiable_plan(chain: Chain) -> Plan:
-    """Everything in one block, so that no loop has a dynamic length and JAX can transpose it."""
-    return Plan("sequential", chain.n_sequences, 1, 1, chain.n_steps, keep=True, stepwise=False)
+    row_size = n_states * (n_states if chain.transition.varies else 1)
+    steps = min(LONGEST_BLOCK, budget.block // (row_size * group * chunks))
+    if schedule == "chunked":
+        steps = min(steps, chunk_length // BLOCKS_PER_CHUNK)
+    blocks = _parts(chunk_length, max(SHORTEST_BLOCK, steps))
+    return Plan(
+        schedule,
+        group,
+        chunks,
+        blocks,
+        _parts(chunk_length, blocks),
+        can_store=n_steps * n_states * group <= budget.storage,
+        is_small=on_cpu and blocks == 1 and n_rows * row_size <= 2**14,
+        stepwise=n_states <= (UNROLLED_STATES if chunks == 1 else UNROLLED_STATES // 2),
+    )
 
 
 def exact_plan(chain: Chain, plan: Plan) -> Plan:
@@ -95,7 +125,6 @@ def exact_plan(chain: Chain, plan: Plan) -> Plan:
     return make_plan(chain, "sequential") if plan.schedule == "chunked" else plan
 
 
-def sequences_to_fill_lanes(n_steps: int) -> int:
-    """How many sequences of this length are worth running side by side."""
-    budget = _budget()
-    return _parts(budget.lanes, max(FEWEST_CHUNKS, n_steps // budget.shortest_chunk))
+def differentiable_plan(chain: Chain) -> Plan:
+    """Everything in one block, so that no loop has a dynamic length and JAX can transpose it."""
+    return Plan("sequential", chain.n_sequences, 1, 1, chain.n_steps)

@@ -17,9 +17,6 @@ from jaxhmm.idioms import add_compensated
 from jaxhmm.kernels.lanes import Index, Lanes
 from jaxhmm.kernels.messages import AbstractMessages
 
-# A chain that has not forgotten its start after this many passes goes to an exact schedule.
-ROUNDS = 3
-
 
 class Visit(NamedTuple):
     """What a recursion makes of one block."""
@@ -109,6 +106,9 @@ def _guess_and_repair(lanes: Lanes, recursion: Recursion, start: Visit) -> Sweep
         jnp.array([0, *(2**i for i in range(n_stretches))], jnp.int32), lanes.blocks
     )
 
+    rounds, rest = divmod(lanes.plan.blocks + lanes.plan.repaired_blocks, lanes.plan.blocks)
+    most_turns = rounds * n_stretches + rest.bit_length()
+
     class State(NamedTuple):
         turn: Array
         message: Array
@@ -137,7 +137,7 @@ def _guess_and_repair(lanes: Lanes, recursion: Recursion, start: Visit) -> Sweep
     guess = _hand_over(lanes, recursion, recursion.messages.guess(start.message))
     entries, sums = jax.tree.map(per_stretch, (guess, start.sums))
     end = lax.while_loop(
-        lambda state: ~state.settled & (state.turn < ROUNDS * n_stretches),
+        lambda state: ~state.settled & (state.turn < most_turns),
         run_stretch,
         State(jnp.int32(0), guess, start.buffers, entries, sums, jnp.bool(False)),
     )

@@ -79,7 +79,8 @@ def smooth_group(
     """Run `statistics` on the posterior of all rows. It gives values for the buffers, and sums."""
     lanes, plan, arithmetic = forward.lanes, forward.lanes.plan, forward.arithmetic
     forward_pass, recall = forward.run_and_recall(
-        lambda block: (block.densities, block.filtered, block.scales), plan.keep
+        lambda block: (block.densities, block.filtered, block.scales),
+        plan.keeps(lanes.chain.n_states > 100),
     )
     groups = 1 if pooled else plan.group
     parts = plan.lanes if plan.stepwise else groups
@@ -133,7 +134,7 @@ def smooth_group(
         return Visit(behind, lanes.write(buffers, index, values), sums, arithmetic.to_log(total))
 
     messages, first = Vectors(arithmetic, up_to_a_factor=True), forward.first_message()
-    recursion = Recursion(visit, messages, messages.guess(first), reverse=True)
+    recursion = Recursion(visit, messages, messages.guess(first), True, forward_pass.is_wasted)
     buffers, (first_probs, leaked, sums), settled = sweep(lanes, recursion, buffers)
     first_probs, leaked = lanes.per_sequence((first_probs, leaked))
     sums = jax.tree.map(

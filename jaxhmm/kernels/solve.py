@@ -14,6 +14,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic
+from jaxhmm.idioms import as_one_kernel
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.plan import Plan, Schedule, exact_plan, make_plan
 from jaxhmm.precision import is_traced
@@ -91,7 +92,10 @@ def solve(job: AbstractJob, schedule: Schedule, chain: Chain, fallbacks: bool = 
         return _climb(job, schedule, fallbacks, chain)
 
     # Left to itself, `vmap` would run both branches of every fallback and put its axis outermost.
-    batchable = custom_vmap(functools.partial(_climb, job, schedule, fallbacks))
+    @custom_vmap
+    def batchable(chain: Chain) -> PyTree:
+        climb = functools.partial(_climb, job, schedule, fallbacks)
+        return as_one_kernel(climb, chain) if make_plan(chain, schedule).is_small else climb(chain)
 
     @batchable.def_vmap
     def _(size: int, is_batched: tuple[Chain], chain: Chain) -> tuple[PyTree, PyTree]:
