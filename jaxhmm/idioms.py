@@ -21,7 +21,7 @@ def stored(x: PyTree) -> PyTree:
 
 
 def row_major(x: Array) -> Array:
-    """Carry out a transposition now. XLA would rather keep the old order through all that follows."""
+    """Carry out a transposition now. XLA would keep the old order through all that follows."""
     return stored(x.ravel()).reshape(x.shape)
 
 

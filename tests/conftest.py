@@ -40,7 +40,7 @@ class Reference:
     """Real data and other packages' results, which are not ours to distribute."""
 
     def table(self, name):
-        return pd.read_csv(REFERENCE / "data" / f"{name}.csv", float_precision="round_trip")
+        return pd.read_csv(REFERENCE / "data" / f"{name}.csv")
 
     def case(self, name):
         return json.loads((REFERENCE / "expected" / f"{name}.json").read_text())

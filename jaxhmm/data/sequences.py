@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm.kernels.arrays import check_lengths
-from jaxhmm.precision import as_array, is_traced
+from jaxhmm.precision import as_array
 
 
 class Sequences(eqx.Module):
@@ -66,7 +66,7 @@ def _numbers(data: Any, where: str) -> Any:
         raise TypeError(
             f"{where} must be an array or a list of numbers, not a {type(data).__name__}."
         )
-    if np.ma.isMaskedArray(data):
+    if isinstance(data, np.ma.MaskedArray):
         data = data.astype(float).filled(np.nan)
     array = as_array(data)
     if jnp.issubdtype(array.dtype, jnp.floating):
@@ -78,7 +78,8 @@ def _numbers(data: Any, where: str) -> Any:
     numbers = np.empty(array.shape)
     for index, value in np.ndenumerate(array):
         try:
-            numbers[index] = np.nan if value is None else float(value)
+            is_na = type(value).__name__ == "NAType"  # pandas's, without importing it
+            numbers[index] = np.nan if value is None or is_na else float(value)
         except (TypeError, ValueError):
             shown = repr(str(value)) if isinstance(value, str) else repr(value)
             raise ValueError(
@@ -129,8 +130,7 @@ def read_sequences(data: Any, lengths: Any = None) -> Sequences:
     """Read one sequence, a list of sequences, or a padded array with its lengths."""
     if isinstance(data, Sequences):
         return data
-    is_list = isinstance(data, list | tuple) and len(data) > 0
-    is_nested = is_list and (np.ndim(data[0]) if not is_traced(data[0]) else jnp.ndim(data[0])) > 0
+    is_nested = isinstance(data, list | tuple) and any(as_array(part).ndim for part in data[:1])
     if lengths is not None:
         if is_nested and len({len(part) for part in data}) > 1:
             raise ValueError("A list of sequences has its own lengths: leave out the argument.")

@@ -105,10 +105,10 @@ class AbstractDistribution(eqx.Module):
             return
         outside = np.flatnonzero(~valid & ~np.isnan(values) & data.is_real())
         if len(outside):
-            value, others = values.flat[outside[0]], len(outside) - 1
+            value, place = values.flat[outside[0]], data.place(int(outside[0]))
+            others = f" and {len(outside) - 1} more such values" if len(outside) > 1 else ""
             zeros = " Exact zeros need a zero-inflated family." if value == 0 else ""
             raise ValueError(
                 f"{cls.__name__} takes {cls.support.description}, but the data have {value} at "
-                f"{data.place(outside[0])}{f' and {others} more such values' if others else ''}. "
-                f"Mark a missing value as NaN.{zeros}"
+                f"{place}{others}. Mark a missing value as NaN.{zeros}"
             )

@@ -43,7 +43,7 @@ def fit(
         if not isinstance(count, int | np.integer) or count < 1:
             raise ValueError(f"{name} must be a whole number from 1 up, not {count!r}.")
     dtype = np.dtype(dtype or ("float32" if jax.default_backend() == "tpu" else "float64"))
-    if dtype not in (np.float32, np.float64):
+    if dtype.name not in ("float32", "float64"):
         raise ValueError(f'dtype must be "float32" or "float64", not "{dtype}".')
     model, given, packed = prepare(model, data, lengths)
     rng = np.random.default_rng(seed)

@@ -83,7 +83,7 @@ class Fit:
         return "\n".join(lines)
 
 
-def _check_possible(log_probs: np.ndarray) -> None:
+def _check_possible(log_probs: Any) -> None:
     impossible = np.flatnonzero(~np.isfinite(log_probs))
     if len(impossible):
         raise ValueError(f"Sequence {impossible[0]} is impossible under the fitted model.")

@@ -26,7 +26,7 @@ def sample_windows(
     if len(values) <= size + 3 * width:
         return values
     drawn = rng.choice(len(values) // width, size // width, replace=False)
-    chosen = np.union1d(drawn, [0, np.nanargmin(values) // width, np.nanargmax(values) // width])
+    chosen = np.union1d(drawn, np.r_[0, np.nanargmin(values), np.nanargmax(values)] // width)
     rows = (width * chosen[:, None] + np.arange(width)).ravel()
     return values[rows[rows < len(values)]]
 

@@ -8,6 +8,7 @@ from jaxhmm.models import HMM
 from jaxhmm.parameters.base import is_parameter, parameters_of
 
 REACH = 8  # standard deviations, beyond which an observation no longer holds a state open
+ROUNDING = 1e-12  # values this close, like 0.1 + 0.2 and 0.3, are one value
 
 
 class CollapseCheck:
@@ -20,13 +21,19 @@ class CollapseCheck:
 
     def __call__(self, model: HMM) -> dict[int, float]:
         """The collapsed states, with the value that each sits on."""
-        if self._distinct is None:
+        distinct = self._distinct
+        if distinct is None:
             return {}
         mean, sd = model.emissions.means(), model.emissions.sds()
-        first, end = np.searchsorted(self._distinct, [mean - REACH * sd, mean + REACH * sd])
-        nearest = self._distinct[np.minimum(first, len(self._distinct) - 1)]
-        collapsed = (end - first <= 1) & (np.abs(nearest - mean) <= sd / 2)
-        return {int(state): float(nearest[state]) for state in np.flatnonzero(collapsed)}
+        first = np.searchsorted(distinct, mean - REACH * sd)
+        end = np.searchsorted(distinct, mean + REACH * sd, side="right")
+        lowest, highest = distinct.take([first, end - 1], mode="clip")
+        typical = np.abs(distinct[[len(distinct) // 4, len(distinct) * 3 // 4]]).mean()
+        is_one_value = highest - lowest <= ROUNDING * (np.abs(mean) + typical)
+        collapsed = (
+            (end > first) & is_one_value & (np.abs(lowest - mean) <= sd / 2 + highest - lowest)
+        )
+        return {int(state): float(lowest[state]) for state in np.flatnonzero(collapsed)}
 
 
 def numbered(fitted: HMM, given: HMM) -> HMM:

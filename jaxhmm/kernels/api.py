@@ -33,7 +33,7 @@ from jaxhmm.kernels.jobs import (
 from jaxhmm.kernels.paths import SampleStates, Viterbi, ViterbiResult
 from jaxhmm.kernels.plan import Schedule
 from jaxhmm.kernels.solve import solve
-from jaxhmm.precision import in_precision_of
+from jaxhmm.precision import in_precision_of, is_traced
 
 Lengths = ArrayLike | list[int] | None
 
@@ -139,7 +139,7 @@ def sample_states(
     n_samples: int | None = None,
 ) -> Int[Array, "*samples_and_batch time"]:
     """A path of states drawn from the posterior, or `n_samples` of them along a new first axis."""
-    kernel = functools.partial(sample_chain, key=key, schedule=schedule, n_samples=n_samples)
+    kernel = functools.partial(_sample, key=key, schedule=schedule, n_samples=n_samples)
     return _on_arrays(kernel, initial, transition, log_emissions, lengths, key)
 
 
@@ -149,17 +149,13 @@ def smooth_chain(chain: Chain, schedule: Schedule, pairs: bool) -> SmoothResult:
     return result._replace(transition_counts=result.transition_counts.matrix, pair_probs=pair_probs)
 
 
-@functools.partial(jax.jit, static_argnames=("schedule", "n_samples"))
-def sample_chain(
-    chain: Chain, key: PRNGKeyArray, schedule: Schedule, n_samples: int | None
-) -> Array:
+def _sample(chain: Chain, key: PRNGKeyArray, schedule: Schedule, n_samples: int | None) -> Array:
     def draw(key: PRNGKeyArray) -> Array:
         batched = chain.batch is not None
         shape = (chain.n_sequences, chain.n_steps) if batched else (chain.n_steps,)
         uniform = jax.random.uniform(key, shape, chain.dtype)
         noise = Term(arrays.the_row, rows=uniform, batched_rows=batched, padding=0.0)
-        return solve(
-            SampleStates(), schedule, dataclasses.replace(lax.stop_gradient(chain), noise=noise)
-        )
+        return solve(SampleStates(), schedule, dataclasses.replace(chain, noise=noise))
 
+    chain = lax.stop_gradient(chain) if is_traced(chain) else chain
     return draw(key) if n_samples is None else jax.vmap(draw)(jax.random.split(key, n_samples))

@@ -21,7 +21,7 @@ Rows = Float[Array, "steps states lanes"]
 class Inputs(NamedTuple):
     """One block of the data."""
 
-    index: Index
+    block: Index
     remaining: Int[Array, "steps lanes"]
     rows: dict[str, PyTree]
     """Those of the transition and of the emissions."""
@@ -143,13 +143,13 @@ class Filter:
             return select(block) if keep else entry
 
         def record(entry: Message, block: Block, saved: PyTree) -> tuple[PyTree, None]:
-            index = block.inputs.index
+            index = block.inputs.block
             return jax.tree.map(
                 lambda old, x: old.at[index].set(x), saved, save(entry, block)
             ), None
 
         def recall(inputs: Inputs) -> PyTree:
-            saved = jax.tree.map(lambda x: x[inputs.index], filtered.buffers)
+            saved = jax.tree.map(lambda x: x[inputs.block], filtered.buffers)
             return saved if keep else select(self.advance(inputs, saved)[1])
 
         shapes = first = self.first_message()

@@ -1,6 +1,6 @@
 """The sum-product kernels: likelihood, filtering, backward messages and smoothing."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -59,12 +59,8 @@ class LogLikelihood(AbstractJob):
 
 
 class Forward(AbstractJob):
-    resumable: bool = eqx.field(static=True, default=False)
-    """Whether to give the last row's log-probabilities beside the result."""
-
-    @property
-    def arithmetics(self) -> tuple[AbstractArithmetic, ...]:
-        return EVERY_STATE if self.resumable else FORWARD_ONLY
+    arithmetics = FORWARD_ONLY
+    resumable: ClassVar[bool] = False
 
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
         def group(lanes: Lanes, probs: Array) -> Outcome:
@@ -73,7 +69,7 @@ class Forward(AbstractJob):
             def record(_: Message, block: Block, probs: Array) -> tuple[Array, PyTree]:
                 last = forward.at_last_row(block) if self.resumable else None
                 return lanes.write(
-                    probs, block.inputs.index, arithmetic.to_linear(block.filtered)
+                    probs, block.inputs.block, arithmetic.to_linear(block.filtered)
                 ), last
 
             log_likelihood, probs, last, settled = forward.run(record, probs)
@@ -85,6 +81,13 @@ class Forward(AbstractJob):
         if self.resumable:
             return Answer((result, last), log_likelihood + last.max(-1), settled)
         return Answer(result, log_likelihood, settled)
+
+
+class ResumableForward(Forward):
+    """Gives the last row's log-probabilities beside the result."""
+
+    arithmetics = EVERY_STATE
+    resumable = True
 
 
 class Backward(AbstractJob):
@@ -99,7 +102,7 @@ class Backward(AbstractJob):
             def record(_: Message, block: Block, buffers: PyTree) -> PyTree:
                 log_scales = arithmetic.to_log(block.scales) + block.shifts
                 rows = (arithmetic.to_log(block.predicted), log_scales)
-                return lanes.write(buffers, block.inputs.index, rows), mirror.at_last_row(block)
+                return lanes.write(buffers, block.inputs.block, rows), mirror.at_last_row(block)
 
             total, buffers, first_row, settled = mirror.run(record, buffers)
             initial = lanes.split(Log().encode(lanes.evaluate(chain.initial)))[..., 0]

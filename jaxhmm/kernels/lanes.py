@@ -88,6 +88,8 @@ class Lanes:
         position, real = self._locate(block, term.n_rows, term.batched_rows)
         padding = jnp.nan if term.padding is None else term.padding
 
+        is_alone = self.chain.batch is None and self.chain.lengths is None and term.n_rows > 0
+
         def gather(rows: Array) -> Array:
             if self.is_whole:
                 rows = rows if term.batched_rows else rows[None]
@@ -98,6 +100,8 @@ class Lanes:
                 values = _take(rows, position, real, self.mirrored)
             values = jnp.moveaxis(values, 0, -1)
             values = row_major(values) if values.shape[-1] > 1 else values
+            if is_alone and not self.is_whole:  # past its end are only its own rows again
+                return stored(values)
             return stored(
                 jnp.where(jnp.expand_dims(real, range(1, values.ndim - 1)), values, padding)
             )

@@ -14,7 +14,7 @@ from jaxhmm.kernels import arrays, derivatives
 from jaxhmm.kernels.api import Lengths
 from jaxhmm.kernels.arrays import Probabilities
 from jaxhmm.kernels.chain import Term
-from jaxhmm.kernels.jobs import Forward
+from jaxhmm.kernels.jobs import ResumableForward
 from jaxhmm.kernels.plan import Schedule
 from jaxhmm.precision import float_dtype, in_precision_of
 
@@ -52,14 +52,14 @@ def forward_online(
     A time-varying `transition` has a matrix for each row of the piece, `[T, N, N]`, which moves
     the chain **into** that row; the one for the stream's very first row is not used.
     """
-    log_emissions = arrays.check_log_emissions(log_emissions)
-    *batch, n_steps, n_states = log_emissions.shape
+    rows = arrays.check_log_emissions(log_emissions)
+    *batch, n_steps, n_states = rows.shape
 
     def compute() -> OnlineResult:
-        moves, _ = arrays.check_transition(transition, log_emissions, leading_move=True)
+        moves, _ = arrays.check_transition(transition, rows, leading_move=True)
         checked = arrays.check_lengths(lengths, batch[0] if batch else None, n_steps)
         if not isinstance(state, FilterState):
-            start = _start(arrays.initial_term(state, log_emissions).params, log_emissions)
+            start = _start(arrays.initial_term(state, rows).params, rows)
         elif state.log_probs.shape == (*batch, n_states):
             start = state
         else:
@@ -67,9 +67,9 @@ def forward_online(
                 f"state is for streams of the shape {list(state.log_probs.shape)}, but "
                 f"log_emissions needs {[*batch, n_states]}."
             )
-        return _continue(start, moves, log_emissions, checked, schedule)
+        return _continue(start, moves, rows, checked, schedule)
 
-    return in_precision_of(log_emissions, (state, transition, lengths), compute)
+    return in_precision_of(rows, (state, transition, lengths), compute)
 
 
 def _logs(probabilities: Any, dtype: Any) -> Array:
@@ -109,7 +109,7 @@ def _continue(
     chain = arrays.make_chain(
         initial, arrays.transition_term(within, log_emissions), log_emissions, lengths
     )
-    piece, last_row = derivatives.run(Forward(resumable=True), schedule, chain)
+    piece, last_row = derivatives.run(ResumableForward(), schedule, chain)
     total, error = add_compensated(state.log_likelihood, state.rounding_error, piece.log_likelihood)
     log_probs = jnp.where(has_rows[..., None], last_row, state.log_probs)
     return OnlineResult(

@@ -16,12 +16,13 @@ from jaxhmm.kernels.filtering import Block, Filter
 from jaxhmm.kernels.jobs import FORWARD_ONLY
 from jaxhmm.kernels.lanes import Index, Lanes, Outcome, over_groups
 from jaxhmm.kernels.messages import States
-from jaxhmm.kernels.plan import Plan
+from jaxhmm.kernels.plan import COSTLY_STATES, Plan
 from jaxhmm.kernels.schedules import Recursion, Visit, sweep
 from jaxhmm.kernels.solve import AbstractJob, Answer
 from jaxhmm.operators import AbstractOperator
 
 NO_STATE = -1
+PACKED_STATES = 8  # up to here, all of a row's back-pointers fit in 32 bits
 
 
 class ViterbiResult(NamedTuple):
@@ -102,10 +103,10 @@ class Viterbi(AbstractJob):
 
         def pointers(block: Block) -> Array:
             """The choice for every next state, in four bits each of one number."""
-            transitions, packed = block.inputs.transitions, 0
+            operator, packed = block.inputs.transitions.operator, jnp.int32(0)
             ends = block.inputs.remaining <= 1
             for state in range(chain.n_states):
-                onwards = transitions.operator.matrix[..., state, :]
+                onwards = operator.into(state)
                 scores = block.filtered + jnp.where(ends[:, None], 0, onwards)
                 packed |= _best(scores) << 4 * state
             return packed
@@ -113,7 +114,7 @@ class Viterbi(AbstractJob):
         def look_up(pointers: Array, _: AbstractOperator, following: Array, __: None) -> Array:
             return (pointers >> 4 * jnp.maximum(following, 0)) & 15
 
-        if chain.n_states <= 8:
+        if chain.n_states <= PACKED_STATES:
             answer = _trace(chain, plan, arithmetic, pointers, look_up, keep=True)
         else:
             answer = _trace(
@@ -129,7 +130,7 @@ class Viterbi(AbstractJob):
 
 
 class SampleStates(AbstractJob):
-    """Each row has its own uniform number, so a rerun of a chunk soon joins the first run's path."""
+    """Each row has its own uniform number, so a chunk's rerun soon joins its first run's path."""
 
     arithmetics = FORWARD_ONLY
 
@@ -148,5 +149,5 @@ class SampleStates(AbstractJob):
             arithmetic,
             lambda block: block.filtered,
             draw,
-            plan.keeps(chain.n_states > 100),
+            plan.keeps(chain.n_states > COSTLY_STATES),
         )

@@ -31,6 +31,7 @@ ACCELERATOR = Budget(2**17, 64, 2**15, block=2**22, shortest_chunk=128, storage=
 
 VECTOR = 8  # lanes come in multiples of this, to leave no remainder loops
 FEWEST_CHUNKS = 16
+COSTLY_STATES = 100  # above this, a sum-product step takes longer than fetching its result
 SHORTEST_BLOCK, LONGEST_BLOCK = 8, 1024
 BLOCKS_PER_CHUNK = 16  # at least, since a repair reruns whole blocks
 REPAIRED_ROWS = 1024  # a repair may rerun this many rows, or a quarter of a longer chunk
@@ -108,12 +109,14 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
     if schedule == "chunked":
         steps = min(steps, chunk_length // BLOCKS_PER_CHUNK)
     blocks = _parts(chunk_length, max(SHORTEST_BLOCK, steps))
+    # Lanes a power of two apart would compete for the same lines of the cache.
+    steps = _parts(chunk_length, blocks) | (blocks > 1)
     return Plan(
         schedule,
         group,
         chunks,
         blocks,
-        _parts(chunk_length, blocks),
+        steps,
         can_store=n_steps * n_states * group <= budget.storage,
         is_small=on_cpu and blocks == 1 and n_rows * row_size <= 2**14,
         stepwise=n_states <= (UNROLLED_STATES if chunks == 1 else UNROLLED_STATES // 2),

@@ -65,12 +65,13 @@ def run_forward(
 def run_backward(
     arithmetic: AbstractArithmetic,
     transitions: Transitions,
-    rows: tuple[Array, Array, Array, Bool[Array, "steps lanes"], PyTree],
+    rows: tuple[Array, Array, Array, Bool[Array, "steps lanes"]],
     ahead: Message,
     tally: Callable[[Message, Message, PyTree], tuple[PyTree, PyTree]],
+    extras: PyTree,
     sums: PyTree,
 ) -> tuple[tuple[Message, PyTree], PyTree]:
-    """Carry β through rows of densities, filtered messages, scales, last-row flags and extras.
+    """Carry β through rows of densities, filtered messages, scales and flags for a last row.
 
     `ahead` is the next row's density times its β, and zero in the padding. It is divided by the
     forward pass's scales: with a scale of its own, β could flush a state that the filter needs.
@@ -86,4 +87,4 @@ def run_backward(
         return (behind, jax.tree.map(jnp.add, sums, terms)), output
 
     backwards = Transitions(transitions.operator.transpose(), transitions.varies)
-    return backwards.scan(step, (ahead, sums), rows, reverse=True)
+    return backwards.scan(step, (ahead, sums), (*rows, extras), reverse=True)

@@ -156,7 +156,7 @@ def _exact_entries(lanes: Lanes, recursion: Recursion, buffers: PyTree) -> Array
             return new.message, new.log_scale
 
         exits, log_scales = jax.vmap(visit)(transfer[0])
-        return exits, messages.rescale(transfer[1], log_scales)
+        return exits, messages.rescale(transfer[1], jnp.asarray(log_scales))
 
     basis = messages.basis(recursion.first)
     log_scales = jnp.zeros((len(basis), lanes.plan.lanes), lanes.chain.dtype)

@@ -1,6 +1,7 @@
 """The backward pass over a group of sequences, which turns a filter into posteriors."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from jaxhmm.arithmetic import AbstractArithmetic, Message
 from jaxhmm.kernels.filtering import Filter, Rows
 from jaxhmm.kernels.lanes import Index
 from jaxhmm.kernels.messages import Vectors
+from jaxhmm.kernels.plan import COSTLY_STATES
 from jaxhmm.kernels.recursions import run_backward
 from jaxhmm.kernels.schedules import Recursion, Visit, sweep
 from jaxhmm.operators import AbstractOperator
@@ -80,68 +82,69 @@ def smooth_group(
     lanes, plan, arithmetic = forward.lanes, forward.lanes.plan, forward.arithmetic
     forward_pass, recall = forward.run_and_recall(
         lambda block: (block.densities, block.filtered, block.scales),
-        plan.keeps(lanes.chain.n_states > 100),
+        plan.keeps(lanes.chain.n_states > COSTLY_STATES),
     )
-    groups = 1 if pooled else plan.group
+    first, groups = forward.first_message(), 1 if pooled else plan.group
     parts = plan.lanes if plan.stepwise else groups
 
     def visit(index: Index, ahead: Message, buffers: PyTree) -> Visit:
         inputs = forward.load(index)
         transitions, remaining = inputs.transitions, inputs.remaining
         densities, filtered, scales = recall(inputs)
-        extras = inputs.rows, transitions.operator if transitions.varies else None, filtered, scales
 
         def summarise(beta: Rows, after: Rows, extras: PyTree) -> tuple[PyTree, PyTree]:
             rows, varying, filtered, scales = extras
             operator = varying or jax.tree.map(lambda x: x[None], transitions.operator)
-            values, sums = statistics(
-                Posterior(arithmetic, parts, rows, operator, filtered, beta, after)
-            )
+            posterior = Posterior(arithmetic, parts, rows, operator, filtered, beta, after)
+            values, sums = statistics(posterior)
             return values, (arithmetic.leaked(beta, scales).sum(0), sums)
 
         # Scale the incoming message so that the last row's probabilities sum to 1.
-        continues, predicted = remaining[-1] > 1, transitions.last().apply(arithmetic, filtered[-1])
-        total = jnp.where(
-            continues, arithmetic.sum(arithmetic.times(predicted, ahead)), arithmetic.one
-        )
-        ahead = jnp.where(continues, arithmetic.divide(ahead, total), arithmetic.zero)
+        joint = arithmetic.times(transitions.last().apply(arithmetic, filtered[-1]), ahead)
+        total = jnp.where(remaining[-1] > 1, arithmetic.sum(joint), arithmetic.one)
+        ahead = jnp.where(remaining[-1] > 1, arithmetic.divide(ahead, total), arithmetic.zero)
 
-        rows = densities, filtered, scales, remaining == 1, extras
-        if plan.stepwise:
-
-            @jax.jit
-            def tally(*row: PyTree) -> tuple[PyTree, PyTree]:
-                values, sums = summarise(*jax.tree.map(lambda x: x[None], row))
-                return jax.tree.map(lambda x: x[0], values), sums
-
-            shapes = jax.eval_shape(tally, ahead, ahead, jax.tree.map(lambda x: x[0], extras))[1]
-            zeros = jax.tree.map(jnp.zeros_like, shapes)
-            (behind, sums), values = run_backward(
-                arithmetic, transitions, rows, ahead, tally, zeros
-            )
-        else:
-            stack = lambda beta, after, _: ((beta, after), None)  # noqa: E731
-            (behind, _), messages = run_backward(arithmetic, transitions, rows, ahead, stack, None)
-            values, sums = summarise(*messages, extras)
+        rows = densities, filtered, scales, remaining == 1
+        extras = inputs.rows, transitions.operator if transitions.varies else None, filtered, scales
+        through_block = _step_by_step if plan.stepwise else _all_at_once
+        backward = functools.partial(run_backward, arithmetic, transitions, rows, ahead)
+        behind, values, sums = through_block(backward, summarise, extras, ahead)
 
         # Times the initial distribution, the message at the first row is the posterior there.
-        at_start = jnp.where(
-            lanes.times(index)[0] == 0, arithmetic.times(first, behind), arithmetic.zero
-        )
+        at_start = arithmetic.to_linear(arithmetic.times(first, behind))
+        sums = jnp.where(lanes.times(index)[0] == 0, at_start, 0), *sums
         # A transfer through the padding must not be zero, or it would erase those composed with it.
         behind = jnp.where(remaining[0] > 0, behind, arithmetic.one)
-        sums = arithmetic.to_linear(at_start), *sums
         return Visit(behind, lanes.write(buffers, index, values), sums, arithmetic.to_log(total))
 
-    messages, first = Vectors(arithmetic, up_to_a_factor=True), forward.first_message()
+    def by_group(parted: Array) -> Array:
+        return jnp.moveaxis(parted.reshape(*parted.shape[:-1], groups, -1).sum(-1), -1, 0)
+
+    messages = Vectors(arithmetic, up_to_a_factor=True)
     recursion = Recursion(visit, messages, messages.guess(first), True, forward_pass.is_wasted)
     buffers, (first_probs, leaked, sums), settled = sweep(lanes, recursion, buffers)
     first_probs, leaked = lanes.per_sequence((first_probs, leaked))
-    sums = jax.tree.map(
-        lambda x: jnp.moveaxis(x.reshape(*x.shape[:-1], groups, -1).sum(-1), -1, 0), sums
-    )
 
     settled &= forward_pass.settled
     exact = settled & (leaked <= arithmetic.noise(leaked.dtype) / 2)
     log_likelihood = jnp.where(exact, forward_pass.log_likelihood, jnp.nan)
-    return Smoothed(log_likelihood, buffers, sums, first_probs, settled)
+    return Smoothed(log_likelihood, buffers, jax.tree.map(by_group, sums), first_probs, settled)
+
+
+def _all_at_once(backward: Callable, summarise: Callable, extras: PyTree, _: Message) -> PyTree:
+    """Stack a block's messages and then summarise them, so that sums are matrix products."""
+    carry, messages = backward(lambda beta, after, _: ((beta, after), None), None, None)
+    return carry[0], *summarise(*messages, extras)
+
+
+def _step_by_step(backward: Callable, summarise: Callable, extras: PyTree, like: Message) -> PyTree:
+    """Summarise each row inside the loop, which with few states saves storing any message."""
+
+    def tally(*row: PyTree) -> tuple[PyTree, PyTree]:
+        values, sums = summarise(*jax.tree.map(lambda x: x[None], row))
+        return jax.tree.map(lambda x: x[0], values), sums
+
+    traced_once = jax.jit(tally)
+    shapes = jax.eval_shape(traced_once, like, like, jax.tree.map(lambda x: x[0], extras))[1]
+    (behind, sums), values = backward(traced_once, extras, jax.tree.map(jnp.zeros_like, shapes))
+    return behind, values, sums

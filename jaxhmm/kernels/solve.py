@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -31,10 +31,8 @@ class Answer(NamedTuple):
 class AbstractJob(eqx.Module):
     """Something to compute from a chain, written once for every arithmetic and schedule."""
 
-    @property
-    @abc.abstractmethod
-    def arithmetics(self) -> tuple[AbstractArithmetic, ...]:
-        """From the fastest to the one that is always right."""
+    arithmetics: ClassVar[tuple[AbstractArithmetic, ...]]
+    """From the fastest to the one that is always right."""
 
     @abc.abstractmethod
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer: ...

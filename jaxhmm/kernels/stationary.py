@@ -36,5 +36,6 @@ def log_stationary(
         updated = log.sum(jnp.stack([direct, matrix[:, state, None] + onwards]), axis=0)
         return jnp.where(watched[:, None], updated, matrix), None
 
-    matrix, _ = lax.scan(eliminate, log_transition, np.delete(np.arange(len(states)), recurrent))
+    others = jnp.asarray(np.delete(np.arange(len(states)), recurrent))
+    matrix, _ = lax.scan(eliminate, log_transition, others)
     return log_softmax(matrix[recurrent].at[recurrent].set(0)[:, None])[:, 0]

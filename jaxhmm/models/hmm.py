@@ -71,8 +71,9 @@ class HMM(eqx.Module):
             raise ValueError(f'initial must be probabilities or "stationary", not {initial!r}.')
         elif recurrent_state(self.transition_parameter.allowed) is None:
             raise ValueError(
-                'initial="stationary" needs one stationary distribution, but the zeros in transition '
-                "leave several groups of states that are never left. Give or estimate initial."
+                'initial="stationary" needs one stationary distribution, but the zeros in '
+                "transition make several groups of states that are never left. "
+                "Give initial, or leave it out to estimate it."
             )
         else:
             self.initial_parameter = None
@@ -117,7 +118,8 @@ class HMM(eqx.Module):
 
     def chain(self, data: Sequences) -> Chain:
         """The model and the data as the engine takes them."""
-        initial, transition, constants = self._engine_params()
+        dtype = float_dtype(data.values)
+        initial, transition, constants = self._engine_params(dtype)
         density = self.emissions.log_densities
         return Chain(
             Term(_log_weights, initial),
@@ -126,7 +128,7 @@ class HMM(eqx.Module):
             data.lengths,
             data.n_steps,
             self.n_states,
-            float_dtype(data.values),
+            dtype,
             data.batch,
             data.offsets,
         )
@@ -139,10 +141,11 @@ class HMM(eqx.Module):
             sequences.values, (self, lengths), lambda: kernel(self.chain(sequences))
         )
 
-    @jax.jit
-    def _engine_params(self) -> tuple[Array, Array, PyTree]:
-        logits = self.transition_parameter.logits
-        return self._log_initial(logits), log_softmax(logits), self.emissions.constants()
+    @functools.partial(jax.jit, static_argnums=1)
+    def _engine_params(self, dtype: np.dtype) -> tuple[Array, Array, PyTree]:
+        model = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, dtype)), self)
+        logits = model.transition_parameter.logits
+        return model._log_initial(logits), log_softmax(logits), model.emissions.constants()
 
     def _log_initial(self, transition_logits: Array) -> Array:
         if self.initial_parameter is not None:

@@ -25,8 +25,11 @@ class AbstractOperator(eqx.Module):
         """The operator that moves messages backwards."""
 
     @abc.abstractmethod
-    def into(self, states: Int[Array, " lanes"]) -> Float[Array, "states lanes"]:
-        """The weight of moving from each state into each lane's given state."""
+    def into(self, states: Int[Array, " lanes"] | int) -> Float[Array, "*steps states lanes"]:
+        """The weight of moving from each state into each lane's given state.
+
+        Given one state for all lanes, the operator may have a first axis of steps.
+        """
 
     @abc.abstractmethod
     def count(self, arithmetic: AbstractArithmetic, before: Array, after: Array) -> Self:

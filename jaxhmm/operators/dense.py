@@ -20,7 +20,9 @@ class Dense(AbstractOperator):
     def transpose(self) -> Self:
         return type(self)(jnp.swapaxes(self.matrix, -3, -2))
 
-    def into(self, states: Int[Array, " lanes"]) -> Float[Array, "states lanes"]:
+    def into(self, states: Int[Array, " lanes"] | int) -> Float[Array, "*steps states lanes"]:
+        if isinstance(states, int):
+            return self.matrix[..., states, :]
         columns = states[None, None, :]
         return jnp.take_along_axis(self.matrix, columns, axis=1, mode="promise_in_bounds")[:, 0]
 

@@ -19,6 +19,8 @@ from jaxtyping import Array, Bool, Float
 from jaxhmm.optimizers import lbfgs
 from jaxhmm.optimizers.lbfgs import Evaluation, Search, Status, Vector
 
+COLLAPSE_CHECKS = 5  # rounds between two checks, each of which costs about a round of a small fit
+
 
 class AbstractObjective(eqx.Module):
     """A function to maximise."""
@@ -98,13 +100,15 @@ def maximise(
 
         statuses, reached = np.asarray(searches.status), np.asarray(searches.point)
         for lane in list(occupants):
-            if has_collapsed(reached[lane]):
-                ending = Ending.COLLAPSED
-            elif statuses[lane] != Status.RUNNING:
+            ending = None
+            if statuses[lane] != Status.RUNNING:
                 ending = Ending[Status(statuses[lane]).name]
             elif evaluations[lane] >= budgets[occupants[lane]]:
                 ending = Ending.OUT_OF_EVALUATIONS
-            else:
+            is_due = ending or evaluations[lane] % COLLAPSE_CHECKS == 0
+            if is_due and ending != Ending.IMPOSSIBLE and has_collapsed(reached[lane]):
+                ending = Ending.COLLAPSED
+            if not ending:
                 continue
             value = float(np.asarray(searches.at_point.value)[lane])
             optima[occupants.pop(lane)] = Optimum(

@@ -76,5 +76,6 @@ def test_nan_gives_nan(rng, argument, n):
 
 
 def test_import_stays_light():
-    code = "import jaxhmm, sys; print({'pandas', 'formulaic', 'matplotlib', 'numpyro'} & set(sys.modules))"
+    heavy = {"pandas", "formulaic", "matplotlib", "numpyro"}
+    code = f"import jaxhmm, sys; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,32 @@
+# Each target first builds what it needs in a virtual environment.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+TESTS ?= tests
+
+.PHONY: demo test lint benchmark
+.SECONDARY:
+
+demo: $(VENV)/.has-examples
+	$(BIN)/python examples/simulated.py
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(TESTS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+	$(BIN)/lint-imports
+
+# The newest JAX needs Python 3.12 or newer, so this has an environment of its own.
+benchmark:
+	$(MAKE) .venv-newest/.has-benchmark VENV=.venv-newest PYTHON="$$(.ci/newest-python || echo $(PYTHON))"
+	.venv-newest/bin/python -W ignore -m benchmarks.kernels $(OPTIONS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,50 @@
+"""Timing calls against each other, and reading the process's peak memory (on Linux)."""
+
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+ROUNDS = 5
+SLOW = 1.0  # seconds; a call this slow is repeated twice only
+SHORTEST_TIMING = 0.01  # seconds; a quicker call is repeated until it fills them
+
+
+def megabytes(field: str) -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
+
+
+def with_peak(call: Callable[[], Any]) -> tuple[Any, float]:
+    """The call's result, and how many MB more the process held at its peak than before."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before = megabytes("VmRSS")
+    return call(), megabytes("VmHWM") - before
+
+
+def _seconds(call: Callable[[], Any], repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def race(calls: dict[str, Callable[[], Any]]) -> tuple[dict[str, dict[str, float]], dict[str, Any]]:
+    """Each call's figures and its result. They take turns, so a busy machine slows all alike."""
+    first = {name: _seconds(call) for name, call in calls.items()}
+    results, peaks = {}, {}
+    for name, call in calls.items():
+        results[name], peaks[name] = with_peak(call)
+    times = {name: [_seconds(call)] for name, call in calls.items()}
+    for turn in range(1, ROUNDS):
+        for name, call in calls.items():
+            if turn < 2 or times[name][0] < SLOW:
+                times[name].append(_seconds(call, 1 + int(SHORTEST_TIMING / times[name][0])))
+    medians = {name: statistics.median(each) for name, each in times.items()}
+    figures = {
+        name: {"seconds": median, "compile_seconds": first[name] - median, "peak_mb": peaks[name]}
+        for name, median in medians.items()
+    }
+    return figures, results
