@@ -67,7 +67,7 @@ def _numbers(data: Any, where: str) -> Any:
             f"{where} must be an array or a list of numbers, not a {type(data).__name__}."
         )
     if isinstance(data, np.ma.MaskedArray):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     array = as_array(data)
     if jnp.issubdtype(array.dtype, jnp.floating):
         return array

@@ -23,7 +23,7 @@ from jaxhmm.kernels.plan import Schedule
 from jaxhmm.kernels.stationary import log_stationary, recurrent_state
 from jaxhmm.operators import Dense
 from jaxhmm.parameters import Simplex
-from jaxhmm.precision import float_dtype, in_precision_of
+from jaxhmm.precision import float_dtype, in_precision_of, is_traced
 
 
 class HMM(eqx.Module):
@@ -135,7 +135,7 @@ class HMM(eqx.Module):
 
     def _on_data(self, kernel: Callable[[Chain], Any], data: Any, lengths: Lengths) -> Any:
         sequences = read_sequences(data, lengths)
-        if isinstance(sequences.values, np.ndarray) and not isinstance(lengths, jax.core.Tracer):
+        if isinstance(sequences.values, np.ndarray) and not is_traced(lengths):
             self.emissions.check_support(sequences)
         return in_precision_of(
             sequences.values, (self, lengths), lambda: kernel(self.chain(sequences))

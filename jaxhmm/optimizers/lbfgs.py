@@ -5,7 +5,7 @@ never wait for each other.
 """
 
 import enum
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,7 @@ class Search(NamedTuple):
     direction: Vector
     step: Scalar
     escaping: Array
-    memory: optax.ScaleByLBFGSState
+    memory: Any  # optax's ScaleByLBFGSState
     """Each past step is in the coordinates where the curvature then was 1.
 
     As a probability falls its curvature falls with it, and in these coordinates nothing changes.
@@ -119,7 +119,7 @@ def _move(search: Search, new: Evaluation, longest: Vector, tolerance: Scalar) -
         updates=before,
     )
     descent, memory = _DIRECTIONS.update(-new.gradient / scale, memory, jnp.zeros_like(scale))
-    direction = -descent / scale  # pyright: ignore[reportOperatorIssue]
+    direction = -cast(Array, descent) / scale
 
     promised = (
         jnp.maximum(new.gradient @ direction, new.gradient @ (new.gradient / new.curvature)) / 2
@@ -130,7 +130,7 @@ def _move(search: Search, new: Evaluation, longest: Vector, tolerance: Scalar) -
     status = jnp.where(is_level & ~escaping, Status.CONVERGED, Status.RUNNING)
     return Search(
         search.trial, new, direction, jnp.ones_like(promised), escaping, memory, promised, status
-    )  # pyright: ignore[reportArgumentType]
+    )
 
 
 def _backtrack(

@@ -47,7 +47,7 @@ class PerState(AbstractParameter):
     @classmethod
     def from_description(cls, name: str, link: Link, description: Any) -> Self:
         description = as_param(description)
-        empty = cls(None, name, link, description.fixed)
+        empty = cls(coefficients=None, name=name, link=link, is_fixed=description.fixed)
         return empty if description.value is None else empty.with_value(description.value)
 
     @property

@@ -36,7 +36,14 @@ class Simplex(AbstractParameter):
             value = as_numbers(name, value)
             _check(name, shape, value)
             allowed = allowed if is_traced(value) else value > 0
-        empty = cls(None, name, shape, allowed.tobytes(), description.fixed, not is_traced(value))
+        empty = cls(
+            coefficients=None,
+            name=name,
+            shape=shape,
+            mask=allowed.tobytes(),
+            is_fixed=description.fixed,
+            anchored=not is_traced(value),
+        )
         return empty if value is None else empty.with_value(value)
 
     @property
