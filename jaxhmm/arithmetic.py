@@ -13,7 +13,7 @@ processor's vector registers however few states there are.
 """
 
 import abc
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -49,7 +49,7 @@ def log_softmax(logits: Message) -> Message:
 class Weights(eqx.Module):
     """Non-negative numbers in the form they were given, so that no conversion loses them early."""
 
-    values: Array
+    values: Any
     is_log: bool = eqx.field(static=True, default=False)
 
 

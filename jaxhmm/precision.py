@@ -32,15 +32,17 @@ def float_dtype(data: Any) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
-def in_precision_of(data: Any, others: PyTree, compute: Callable[[], Result]) -> Result:
-    """Run `compute` so that nobody loses digits unawares.
+def in_precision_of(data: Any, compute: Callable[..., Result], *arguments: PyTree) -> Result:
+    """Call `compute` on the arguments so that nobody loses digits unawares.
 
     Unless something is traced, host data may use float64 whatever JAX's setting, and get NumPy
     arrays back.
     """
     on_host = not isinstance(data, jax.Array)
-    if is_traced((data, others)) or not (on_host or data.dtype == np.float64):
-        return compute()
+    if is_traced(arguments) or not (on_host or data.dtype == np.float64):
+        return compute(*arguments)
+    # JAX remembers its float32 copy of an array that a `jit` closed over, by the array's identity.
+    arguments = jax.tree.map(lambda x: x.view() if isinstance(x, np.ndarray) else x, arguments)
     with jax.enable_x64(True), jax.core.eval_context():
-        result = compute()
+        result = compute(*arguments)
     return jax.device_get(result) if on_host else result

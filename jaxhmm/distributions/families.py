@@ -5,10 +5,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln
 from jaxtyping import Array, PyTree
 
 from jaxhmm.distributions.base import COUNTS, POSITIVE_REALS, REALS, AbstractDistribution, Natural
+from jaxhmm.distributions.special import deviance, gamma_remainder
 from jaxhmm.parameters import POSITIVE, REAL
 
 
@@ -56,13 +56,13 @@ class Gamma(AbstractDistribution):
 
     def constants(self) -> PyTree:
         shape = (self.mean / self.sd) ** 2
-        rate = shape / self.mean
-        return shape - 1, rate, shape * jnp.log(rate) - gammaln(shape)
+        return shape, self.mean, 1 / self.mean, jnp.log(self.mean), -gamma_remainder(shape)
 
     @staticmethod
     def log_density(constants: PyTree, x: Array) -> Array:
-        power, rate, constant = constants
-        return power * jnp.log(x) - rate * x + constant
+        shape, mean, per_mean, log_mean, constant = constants
+        log_x = jnp.log(x)
+        return constant - shape * deviance((x - mean) * per_mean, log_x - log_mean) - log_x
 
     def means(self) -> Any:
         return self.mean
@@ -95,7 +95,10 @@ class Poisson(AbstractDistribution):
     @staticmethod
     def log_density(constants: PyTree, x: Array) -> Array:
         rate, log_rate = constants
-        return x * log_rate - rate - gammaln(x + 1)
+        count = jnp.maximum(x, 1)
+        log_count = jnp.log(count)
+        misfit = count * deviance((rate - count) * (1 / count), log_rate - log_count)
+        return jnp.where(x == 0, -rate, -(gamma_remainder(count) + log_count) - misfit)
 
     def means(self) -> Any:
         return self.rate

@@ -129,7 +129,7 @@ def prepare(model: HMM, data: Any, lengths: Any) -> tuple[HMM, Sequences, Sequen
     packed = given.packed()
     if np.isnan(packed.values).all():
         raise ValueError("The data have no observations: every row is missing.")
-    return jax.tree.map(lambda x: np.asarray(x, np.float64), model), given, packed
+    return jax.tree.map(lambda x: np.array(x, np.float64), model), given, packed
 
 
 def initialize(model: HMM, data: Any, *, lengths: Any = None, seed: int = 0) -> HMM:

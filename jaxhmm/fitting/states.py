@@ -38,17 +38,25 @@ class CollapseCheck:
 
 def numbered(fitted: HMM, given: HMM) -> HMM:
     """Sort exchangeable states by their means. Match others to the given means, where allowed."""
-    by_mean, ranks = np.argsort(fitted.emissions.means(), kind="stable"), state_ranks(given)
+    means, ranks = fitted.emissions.means(), state_ranks(given)
+    states, parameters = np.arange(fitted.n_states), parameters_of(fitted)
 
     def allowed(order: np.ndarray) -> bool:
-        return all(parameter.allows(order) for parameter in parameters_of(fitted))
+        return all(parameter.allows(order) for parameter in parameters)
 
-    # A swap and a rotation generate every permutation.
-    states = np.arange(fitted.n_states)
-    exchangeable = allowed(np.roll(states, 1)) and allowed(np.r_[states[1::-1], states[2:]])
-    order = by_mean if exchangeable or ranks is None else by_mean[ranks]
+    groups, left = [], list(states)
+    while left:
+        swaps = [
+            np.where(states == left[0], j, np.where(states == j, left[0], states)) for j in left
+        ]
+        groups.append(np.array([j for j, swap in zip(left, swaps, strict=True) if allowed(swap)]))
+        left = [j for j in left if j not in groups[-1]]
+
+    ranks = states if ranks is None or len(groups) == 1 else ranks
+    order = np.argsort(means, kind="stable")[ranks]
     if not allowed(order):
-        return fitted
+        for group in groups:
+            order[group[np.argsort(ranks[group])]] = group[np.argsort(means[group], kind="stable")]
     return jax.tree.map(
         lambda p: p if p.is_fixed else p.reordered(order), fitted, is_leaf=is_parameter
     )

@@ -39,21 +39,19 @@ Lengths = ArrayLike | list[int] | None
 
 
 def _on_arrays(
-    kernel: Callable[[Chain], Any],
+    kernel: Callable[..., Any],
     initial: Probabilities,
     transition: Probabilities,
     log_emissions: ArrayLike,
     lengths: Lengths,
-    key: PRNGKeyArray | None = None,
+    *others: Any,
 ) -> Any:
-    log_emissions = arrays.check_log_emissions(log_emissions)
+    def compute(initial: Any, transition: Any, rows: Any, lengths: Any, *others: Any) -> Any:
+        first, moves = arrays.initial_term(initial, rows), arrays.transition_term(transition, rows)
+        return kernel(arrays.make_chain(first, moves, rows, lengths), *others)
 
-    def compute() -> Any:
-        first = arrays.initial_term(initial, log_emissions)
-        moves = arrays.transition_term(transition, log_emissions)
-        return kernel(arrays.make_chain(first, moves, log_emissions, lengths))
-
-    return in_precision_of(log_emissions, (initial, transition, lengths, key), compute)
+    rows = arrays.check_log_emissions(log_emissions)
+    return in_precision_of(rows, compute, initial, transition, rows, lengths, *others)
 
 
 def log_likelihood(
@@ -139,7 +137,7 @@ def sample_states(
     n_samples: int | None = None,
 ) -> Int[Array, "*samples_and_batch time"]:
     """A path of states drawn from the posterior, or `n_samples` of them along a new first axis."""
-    kernel = functools.partial(_sample, key=key, schedule=schedule, n_samples=n_samples)
+    kernel = functools.partial(_sample, schedule=schedule, n_samples=n_samples)
     return _on_arrays(kernel, initial, transition, log_emissions, lengths, key)
 
 

@@ -1,5 +1,6 @@
 """Checking the arrays that users pass to a kernel, and describing them as a chain."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +13,8 @@ from jaxhmm.arithmetic import Weights, log_softmax
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.operators import Dense
 from jaxhmm.precision import as_array, float_dtype, is_traced
+
+LARGEST_ROW_SUM = 1.01  # leaves room for rounding and for finite differences
 
 
 class Logits(eqx.Module):
@@ -27,10 +30,10 @@ class Logits(eqx.Module):
 Probabilities = ArrayLike | Logits | list[Any]
 
 
-def as_weights(values: Array | Logits, _: None = None) -> Weights:
+def as_weights(values: Array | Logits | Weights, _: None = None) -> Weights:
     if isinstance(values, Logits):
         return Weights(log_softmax(values.values), is_log=True)
-    return Weights(values)
+    return values if isinstance(values, Weights) else Weights(values)
 
 
 def _constant_matrix(values: Array | Logits, _: None) -> Dense:
@@ -54,17 +57,27 @@ def _real(name: str, values: Any) -> Any:
     return array
 
 
-def _probabilities(name: str, values: Any, shapes: dict[str, tuple[int, ...]]) -> tuple[Any, int]:
+def _probabilities(
+    name: str, given: Any, shapes: dict[str, tuple[int, ...]], dtype: np.dtype
+) -> tuple[Any, int]:
     """The argument as arrays, and its number of axes, if it has one of these shapes."""
-    is_logits = isinstance(values, Logits)
-    array = _real(name, values.values if is_logits else values)
+    is_wrapped = isinstance(given, Logits | Weights)
+    array = _real(name, given.values if is_wrapped else given)
     if array.shape not in shapes.values():
         expected = " or ".join(f"{symbols} = {list(shape)}" for symbols, shape in shapes.items())
         raise ValueError(f"{name} has the shape {list(array.shape)}; expected {expected}.")
-    if is_logits:
-        return Logits(array), array.ndim
-    if isinstance(array, np.ndarray) and array.ndim <= 2 and (array < 0).any():
+    if is_wrapped:
+        return dataclasses.replace(given, values=array), array.ndim
+    if not isinstance(array, np.ndarray):
+        return array, array.ndim
+    if array.ndim <= 2 and (array < 0).any():
         raise ValueError(f"{name} has negative entries. Pass probabilities, or use jh.Logits.")
+    if name == "transition" and array.ndim == 2 and (array.sum(1) > LARGEST_ROW_SUM).any():
+        row = np.argmax(array.sum(1) > LARGEST_ROW_SUM)
+        raise ValueError(f"Row {row} of {name} sums to {array[row].sum():.4g}. Is it transposed?")
+    if array.dtype != dtype and ((array > 0) & (array < np.finfo(dtype).tiny)).any():
+        with np.errstate(divide="ignore"):  # as probabilities, they would round to false zeros
+            return Weights(np.log(array), is_log=True), array.ndim
     return array, array.ndim
 
 
@@ -85,7 +98,7 @@ def check_lengths(lengths: Any, batch: int | None, n_steps: int) -> Any:
             raise ValueError(
                 f"lengths must lie between 0 and T = {n_steps}, but one is {outside[0]}."
             )
-    return lengths
+    return lengths.astype(np.int32)
 
 
 def check_log_emissions(log_emissions: Any) -> Any:
@@ -110,13 +123,13 @@ def check_transition(
             "[B, 1, N, N]": (*batch, 1, n, n),
             f"[B, {moves}, N, N]": (*batch, n_moves, n, n),
         }
-    return _probabilities("transition", transition, shapes)
+    return _probabilities("transition", transition, shapes, float_dtype(log_emissions))
 
 
 def initial_term(initial: Any, log_emissions: Any) -> Term:
     *batch, _, n = log_emissions.shape
     shapes = {"[N]": (n,)} | ({"[B, N]": (*batch, n)} if batch else {})
-    initial, ndim = _probabilities("initial", initial, shapes)
+    initial, ndim = _probabilities("initial", initial, shapes, float_dtype(log_emissions))
     return Term(as_weights, initial, batched_params=ndim == 2)
 
 

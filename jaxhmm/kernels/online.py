@@ -55,7 +55,7 @@ def forward_online(
     rows = arrays.check_log_emissions(log_emissions)
     *batch, n_steps, n_states = rows.shape
 
-    def compute() -> OnlineResult:
+    def compute(state: Any, transition: Any, rows: Any, lengths: Any) -> OnlineResult:
         moves, _ = arrays.check_transition(transition, rows, leading_move=True)
         checked = arrays.check_lengths(lengths, batch[0] if batch else None, n_steps)
         if not isinstance(state, FilterState):
@@ -69,7 +69,7 @@ def forward_online(
             )
         return _continue(start, moves, rows, checked, schedule)
 
-    return in_precision_of(rows, (state, transition, lengths), compute)
+    return in_precision_of(rows, compute, state, transition, rows, lengths)
 
 
 def _logs(probabilities: Any, dtype: Any) -> Array:
@@ -83,10 +83,6 @@ def _start(initial: Any, log_emissions: Array) -> FilterState:
     zeros = jnp.zeros(batch, float_dtype(log_emissions))
     log_probs = jnp.broadcast_to(_logs(initial, zeros.dtype), (*batch, n_states))
     return FilterState(log_probs, zeros.astype(bool), zeros, zeros)
-
-
-def _given_as_logs(logs: Array, _: None) -> Weights:
-    return Weights(logs, is_log=True)
 
 
 @functools.partial(jax.jit, static_argnames="schedule")
@@ -105,7 +101,9 @@ def _continue(
     moved = Log().sum(state.log_probs[..., None] + _logs(entering, dtype))
     predicted = jnp.where(enters[..., None], moved, state.log_probs)
 
-    initial = Term(_given_as_logs, predicted, batched_params=predicted.ndim == 2)
+    initial = Term(
+        arrays.as_weights, Weights(predicted, is_log=True), batched_params=predicted.ndim == 2
+    )
     chain = arrays.make_chain(
         initial, arrays.transition_term(within, log_emissions), log_emissions, lengths
     )

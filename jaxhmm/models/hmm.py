@@ -20,7 +20,7 @@ from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.jobs import Forward, ForwardResult, SmoothResult
 from jaxhmm.kernels.paths import Viterbi, ViterbiResult
 from jaxhmm.kernels.plan import Schedule
-from jaxhmm.kernels.stationary import log_stationary, recurrent_state
+from jaxhmm.kernels.stationary import log_stationary, reached_from_all
 from jaxhmm.operators import Dense
 from jaxhmm.parameters import Simplex
 from jaxhmm.precision import float_dtype, in_precision_of, is_traced
@@ -69,7 +69,7 @@ class HMM(eqx.Module):
             self.initial_parameter = Simplex.from_description("initial", (n,), initial)
         elif initial != "stationary":
             raise ValueError(f'initial must be probabilities or "stationary", not {initial!r}.')
-        elif recurrent_state(self.transition_parameter.allowed) is None:
+        elif not reached_from_all(self.transition_parameter.allowed).any():
             raise ValueError(
                 'initial="stationary" needs one stationary distribution, but the zeros in '
                 "transition make several groups of states that are never left. "
@@ -87,7 +87,7 @@ class HMM(eqx.Module):
         if self.initial_parameter is not None:
             return self.initial_parameter.value
         logits = self.transition_parameter.logits
-        return in_precision_of(logits, None, lambda: jnp.exp(self._log_initial(logits)))
+        return in_precision_of(logits, _stationary, logits)
 
     def log_likelihood(
         self, data: Any, *, lengths: Lengths = None, schedule: Schedule = "auto"
@@ -137,27 +137,24 @@ class HMM(eqx.Module):
         sequences = read_sequences(data, lengths)
         if isinstance(sequences.values, np.ndarray) and not is_traced(lengths):
             self.emissions.check_support(sequences)
-        return in_precision_of(
-            sequences.values, (self, lengths), lambda: kernel(self.chain(sequences))
-        )
+
+        def compute(model: HMM, sequences: Sequences) -> Any:
+            return kernel(model.chain(sequences))
+
+        return in_precision_of(sequences.values, compute, self, sequences)
 
     @functools.partial(jax.jit, static_argnums=1)
     def _engine_params(self, dtype: np.dtype) -> tuple[Array, Array, PyTree]:
         model = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, dtype)), self)
-        logits = model.transition_parameter.logits
-        return model._log_initial(logits), log_softmax(logits), model.emissions.constants()
-
-    def _log_initial(self, transition_logits: Array) -> Array:
-        if self.initial_parameter is not None:
-            return log_softmax(self.initial_parameter.logits)
-        recurrent = recurrent_state(self.transition_parameter.allowed)
-        assert recurrent is not None
-        return _stationary(transition_logits, recurrent)
+        moves, initial = log_softmax(model.transition_parameter.logits), model.initial_parameter
+        first = log_stationary(moves) if initial is None else log_softmax(initial.logits)
+        return first, moves, model.emissions.constants()
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _stationary(logits: Array, recurrent: int) -> Array:
-    return log_stationary(log_softmax(logits), recurrent)
+@jax.jit
+@functools.partial(jnp.vectorize, signature="(n,n)->(n)")
+def _stationary(logits: Array) -> Array:
+    return jnp.exp(log_stationary(log_softmax(logits)))
 
 
 def _log_weights(logs: Array, _: None) -> Weights:

@@ -52,8 +52,6 @@ class Search(NamedTuple):
 
     As a probability falls its curvature falls with it, and in these coordinates nothing changes.
     """
-    promised: Scalar
-    """The rise that a quadratic model still expects."""
     status: Int[Array, ""]
 
     @property
@@ -65,15 +63,13 @@ def begin(point: Vector) -> Search:
     zeros, zero = jnp.zeros_like(point), jnp.zeros((), point.dtype)
     unknown = Evaluation(zero - jnp.inf, zeros, zeros + 1, zeros)
     running = jnp.int32(Status.RUNNING)
-    return Search(
-        point, unknown, zeros, zero, jnp.bool(False), _forgotten(point), zero + jnp.inf, running
-    )
+    return Search(point, unknown, zeros, zero, jnp.bool(False), _forgotten(point), running)
 
 
 def advance(search: Search, at_trial: Evaluation, longest: Vector, tolerance: Scalar) -> Search:
     """Take the evaluation at `search.trial`, and choose the next trial.
 
-    A search has converged when the rise still promised is under `tolerance`.
+    A search has converged when the rise that a quadratic model still promises is under `tolerance`.
     """
     is_finite = jnp.isfinite(at_trial.value) & jnp.isfinite(at_trial.gradient).all()
     rise = at_trial.value - search.at_point.value
@@ -115,22 +111,18 @@ def _move(search: Search, new: Evaluation, longest: Vector, tolerance: Scalar) -
     is_curved = (moved @ (old.gradient - new.gradient) > 0) & ~search.escaping
     before = jnp.where(is_curved, (new.gradient - old.gradient) / between, 0) - new.gradient / scale
     memory = search.memory._replace(
-        params=jnp.where(is_curved, -moved * between, 0),
-        updates=before,
+        params=jnp.where(is_curved, -moved * between, 0), updates=before
     )
     descent, memory = _DIRECTIONS.update(-new.gradient / scale, memory, jnp.zeros_like(scale))
     direction = -cast(Array, descent) / scale
 
-    promised = (
-        jnp.maximum(new.gradient @ direction, new.gradient @ (new.gradient / new.curvature)) / 2
-    )
+    plain = new.gradient / new.curvature
+    promised = jnp.maximum(new.gradient @ direction, new.gradient @ plain) / 2
     is_level = promised < tolerance
     escaping = is_level & jnp.any(new.escape != 0)
     direction = jnp.where(escaping, new.escape, _within(direction, new.gradient, longest))
     status = jnp.where(is_level & ~escaping, Status.CONVERGED, Status.RUNNING)
-    return Search(
-        search.trial, new, direction, jnp.ones_like(promised), escaping, memory, promised, status
-    )
+    return Search(search.trial, new, direction, jnp.ones_like(promised), escaping, memory, status)
 
 
 def _backtrack(

@@ -66,7 +66,8 @@ class Simplex(AbstractParameter):
         xp = coefficients.__array_namespace__()
         others = xp.asarray([0, -np.inf], dtype=coefficients.dtype)
         index = np.where(own, np.cumsum(own).reshape(self.shape) - 1, own.sum() + ~self.allowed)
-        return xp.concat([coefficients, others])[index]
+        others = xp.broadcast_to(others, (*coefficients.shape[:-1], 2))  # `vmap` stacks models
+        return xp.concat([coefficients, others], axis=-1)[..., index]
 
     @property
     def value(self) -> Any:

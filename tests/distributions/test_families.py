@@ -45,3 +45,21 @@ def test_information_is_near_the_variance_of_the_score(rng, family, oracle, outs
         for name, information in family.information().items():
             variance = scores[name].coefficients[:, state, state].var()
             assert_allclose(np.broadcast_to(information, 3)[state], variance, rtol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("family", "oracle"),
+    [
+        (jh.Gamma(37, 0.1), stats.gamma(370**2, scale=0.01 / 37)),
+        (jh.Gamma(2, 1), stats.gamma(4, scale=0.5)),
+        (jh.Poisson(1e5), stats.poisson(1e5)),
+        (jh.Poisson(20), stats.poisson(20)),
+    ],
+)
+def test_float32_keeps_its_digits_on_concentrated_data(rng, family, oracle):
+    x = np.float32(oracle.rvs(1000, rng))
+    expected = (oracle.logpdf if hasattr(oracle.dist, "pdf") else oracle.logpmf)(
+        np.float64(x)
+    ).sum()
+    error = float(jh.HMM(1, family, [[1]], [1]).log_likelihood(x)) - expected
+    assert abs(error) < 1e-6 * max(abs(expected), len(x))

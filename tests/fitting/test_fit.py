@@ -99,6 +99,13 @@ def test_seeds_and_numbering():
         assert_allclose(other.model.transition, first.model.transition, atol=1e-4)
 
 
+def test_states_that_are_exchangeable_with_each_other_are_sorted(rng):
+    x = rng.normal(np.repeat([5, 0, 10, 0, 10, 5], 20))
+    for seed in range(5):
+        fit = jh.fit(jh.HMM(3, jh.Normal(), initial=[1, 0, 0]), x, seed=seed)
+        assert_allclose(fit.model.emissions.mean, [5, 0, 10], atol=0.5)
+
+
 def test_constrained_states_keep_their_meaning(rng):
     x = np.r_[rng.normal(5, 1, 60), rng.normal(0, 1, 60)]
     fit = jh.fit(jh.HMM(2, jh.Normal(sd=jh.fixed(1)), [[0.9, 0.1], [0, 1]], [1, 0]), x)

@@ -26,6 +26,7 @@ GOOD = {"initial": np.full(2, 0.5), "transition": np.eye(2), "log_emissions": np
         ({"transition": np.ones((5, 2, 2))}, "transition has the shape [5, 2, 2]; expected"),
         ({"transition": jh.Logits(np.ones((3, 2, 2)))}, "[B, 1, N, N] = [3, 1, 2, 2]"),
         ({"transition": np.log([[0.5, 0.5]] * 2)}, "transition has negative entries"),
+        ({"transition": [[0.9, 0.3], [0.1, 0.7]]}, "Row 0 of transition sums to 1.2"),
         ({"log_emissions": np.zeros(5)}, "log_emissions has the shape [5]; expected [T, N]"),
         ({"log_emissions": np.zeros((0, 2))}, "no axis of length 0"),
         ({"log_emissions": [["a", "b"]]}, "log_emissions must hold real numbers"),
@@ -58,6 +59,25 @@ def test_jax_arrays_compute_in_the_data_dtype(rng, given, computed):
     assert_allclose(
         value, oracles.log_space(initial, transition, np.float64(rows)).log_likelihood, 1e-6
     )
+
+
+def test_arrays_that_a_float32_jit_has_seen_still_compute_in_float64(rng):
+    problem = oracles.random_problem(rng, 50, 3)
+    step = jax.jit(lambda scale: jh.log_likelihood(*problem[:2], scale * jnp.asarray(problem[2])))
+    step(1.0)
+    assert_allclose(jh.log_likelihood(*problem), oracles.log_space(*problem).log_likelihood, 1e-14)
+
+
+def test_lengths_of_a_narrow_type(rng):
+    initial, transition, rows = oracles.random_problem(rng, 300, 3)
+    result = jh.log_likelihood(initial, transition, rows[None], lengths=np.uint8([200]))
+    assert_allclose(result, oracles.log_space(initial, transition, rows[:200]).log_likelihood)
+
+
+def test_a_probability_too_small_for_float32_is_no_false_zero():
+    problem = [1.0, 0], [[1, 1e-50], [0, 1]], np.float32([[0, 0], [-500, 0]])
+    assert_allclose(jh.log_likelihood(*problem), np.log(1e-50), rtol=1e-6)
+    assert_allclose(jh.forward_online(*problem).log_likelihood, np.log(1e-50), rtol=1e-6)
 
 
 def test_constants_inside_jit(rng):

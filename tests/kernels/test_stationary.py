@@ -3,14 +3,14 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import null_space
 
-from jaxhmm.kernels.stationary import log_stationary, recurrent_state
+from jaxhmm.kernels.stationary import log_stationary
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 def stationary(matrix):
     with np.errstate(divide="ignore"):
-        return np.exp(log_stationary(np.log(matrix), recurrent_state(matrix > 0)))
+        return np.exp(log_stationary(np.log(matrix)))
 
 
 @pytest.mark.parametrize("n", [1, 2, 7])
@@ -29,5 +29,5 @@ def test_transient_states_and_a_period():
     assert_allclose(stationary(matrix), [0, 0.5, 0.5])
 
 
-def test_two_closed_groups_have_no_recurrent_state_in_common():
-    assert recurrent_state(np.array([[1, 0, 0], [1, 1, 1], [0, 0, 1]], bool)) is None
+def test_two_closed_groups_have_no_unique_distribution():
+    assert np.isnan(stationary(np.array([[1, 0, 0], [0.3, 0.3, 0.4], [0, 0, 1]]))).all()

@@ -37,6 +37,26 @@ def test_stationary_start():
     assert_allclose(initial.sum(), 1)
 
 
+def test_models_built_under_vmap_find_their_own_zeros():
+    matrices = jnp.array([[[0.9, 0.1], [0, 1]], [[0.5, 0.5], [0.25, 0.75]]])
+    models = jax.vmap(lambda matrix: jh.HMM(2, jh.Normal([0, 2], 1), matrix, "stationary"))(
+        matrices
+    )
+    assert_allclose(models.transition, matrices, rtol=1e-6)
+    assert_allclose(models.initial, [[0, 1], [1 / 3, 2 / 3]], rtol=1e-6)
+    expected = np.log(models.initial @ stats.norm.pdf(0.5, [0, 2]))
+    assert_allclose(jax.vmap(lambda m: m.log_likelihood(jnp.array([0.5])))(models), expected, 1e-6)
+
+
+def test_a_direct_call_after_a_float32_training_step(rng):
+    x = rng.normal(size=6)
+    step = jax.jit(jax.grad(lambda scale: scale * MODEL.log_likelihood(scale * jnp.asarray(x))))
+    step(1.0)
+    assert_allclose(
+        MODEL.log_likelihood(x), oracles.log_space(*problem(MODEL, x)).log_likelihood, 1e-13
+    )
+
+
 def test_against_enumeration_with_missing_rows():
     x = [np.nan, 1.5, 3, np.nan, -1, 2]
     expected = oracles.enumerate_paths(*problem(MODEL, x))
