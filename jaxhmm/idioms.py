@@ -69,6 +69,14 @@ def semiring_product(plus: Binary, times: Binary, vector: Array, matrix: Array) 
     )
 
 
+def sum_in_stages(x: Array, axis: int) -> Array:
+    """A sum whose error in float32 grows with the logarithm of the number of terms."""
+    while x.dtype != jnp.float64 and x.shape[axis] > SLAB:
+        x = jnp.pad(x, [(0, -size % SLAB * (k == axis % x.ndim)) for k, size in enumerate(x.shape)])
+        x = stored(functools.reduce(jnp.add, jnp.split(x, SLAB, axis)))
+    return x.sum(axis)
+
+
 def add_compensated(total: PyTree, error: PyTree, term: PyTree) -> tuple[PyTree, PyTree]:
     """One step of Kahan's summation, without which float32 loses digits over thousands of terms."""
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float, PyTree
 
+from jaxhmm.idioms import sum_in_stages
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.gradient import Gradient
 from jaxhmm.kernels.jobs import LogLikelihood
@@ -52,7 +53,7 @@ def run(job: AbstractJob, schedule: Schedule, chain: Chain) -> Any:
 
 def _value(total: bool, schedule: Schedule, chain: Chain) -> Array:
     each = solve(LogLikelihood(), schedule, chain)
-    return each.sum() if total else each
+    return sum_in_stages(each, 0) if total else each
 
 
 _log_likelihood = jax.custom_jvp(_value, nondiff_argnums=(0, 1))
@@ -64,7 +65,7 @@ def _(total: bool, schedule: Schedule, primals: tuple[Chain], tangents: tuple[Ch
     each, gradient = run(Gradient(tuple(jax.tree.leaves(perturbed)), total), schedule, chain)
     padded_lengths = chain.lengths if chain.offsets is None else None
     change = _along(total, padded_lengths, gradient, eqx.filter(tangents[0], perturbed))
-    return each.sum() if total else each, change
+    return sum_in_stages(each, 0) if total else each, change
 
 
 @functools.partial(jax.jit, static_argnums=0)

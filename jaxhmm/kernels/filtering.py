@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic, Message, log_softmax, zero_if_impossible
-from jaxhmm.idioms import reduce_states, stored
+from jaxhmm.idioms import reduce_states, stored, sum_in_stages
 from jaxhmm.kernels.lanes import Index, Lanes
 from jaxhmm.kernels.messages import Vectors
 from jaxhmm.kernels.recursions import Transitions, run_forward
@@ -120,7 +120,7 @@ class Filter:
             buffers, sums = record(entry, block, buffers) if record else (buffers, None)
             log_scales = arithmetic.to_log(block.scales)
             rows = stored(jnp.where(block.inputs.remaining > 0, log_scales + block.shifts, 0))
-            return Visit(following, buffers, (rows.sum(0), sums), log_scales.sum(0))
+            return Visit(following, buffers, (sum_in_stages(rows, 0), sums), log_scales.sum(0))
 
         def hopeless(sums: PyTree) -> Array | bool:
             return arithmetic.gives_up and jnp.isnan(sums[0]).any()

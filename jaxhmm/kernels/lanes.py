@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PyTree
 
-from jaxhmm.idioms import row_major, stored
+from jaxhmm.idioms import row_major, stored, sum_in_stages
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.plan import Plan
 
@@ -56,7 +56,7 @@ class Lanes:
 
     def per_sequence(self, per_lane: PyTree) -> PyTree:
         """Sum each sequence's lanes, and put the axis of sequences first."""
-        return jax.tree.map(lambda x: jnp.moveaxis(self.split(x).sum(-1), -1, 0), per_lane)
+        return jax.tree.map(lambda x: jnp.moveaxis(sum_in_stages(self.split(x), -1), -1, 0), per_lane)
 
     def times(self, block: Index) -> Int[Array, "steps lanes"]:
         plan = self.plan
