@@ -35,7 +35,7 @@ class Cell:
 
 GRID = [
     *(Cell("long", t, n) for t, n in [(10**6, 2), (10**6, 4), (10**7, 4), (500_000, 8)]),
-    *(Cell("long", t, n) for t, n in [(200_000, 16), (50_000, 64), (20_000, 256)]),
+    *(Cell("long", t, n) for t, n in [(200_000, 16), (50_000, 64), (10_000, 256)]),
     *(Cell("long", t, n, dtype="float32") for t, n in [(10**6, 4), (200_000, 16), (50_000, 64)]),
     Cell("batch", 1000, 4, batch=1000),
     Cell("batch", 1000, 4, batch=1000, dtype="float32"),

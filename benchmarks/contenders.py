@@ -85,8 +85,8 @@ def dynamax_sequential(cell: Cell, problem: Problem) -> Calls:
 
 
 def dynamax_parallel(cell: Cell, problem: Problem) -> Calls:
-    """It takes one constant Γ and holds T × N × N numbers, so it runs only where those are few."""
-    if cell.varying or problem.x.size * cell.n_states**2 > 2e7 or cell.group != "long":
+    """It is far the slowest on a CPU, and slow to compile, so it runs only at its best sizes."""
+    if cell.group != "long" or cell.n_states > 4 or cell.n_steps > 10**6:
         return {}
     kernels = {
         "log_likelihood": lambda *a: dynamax.parallel_hmm_filter(*a).marginal_loglik,
@@ -96,7 +96,7 @@ def dynamax_parallel(cell: Cell, problem: Problem) -> Calls:
 
 
 def dynamax_autodiff(cell: Cell, problem: Problem) -> Calls:
-    if cell.group != "long" or cell.n_steps > 10**6:
+    if cell.group != "long" or cell.n_steps > 10**6 or cell.n_states > 64:
         return {}
 
     def total(d: Any, g: Any, means: Any, x: Any) -> Any:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-ROUNDS = 5
-SLOW = 1.0  # seconds; a call this slow is repeated twice only
+ROUNDS = 9
+SLOW = 0.3  # seconds; a call this slow is timed three times only
 SHORTEST_TIMING = 0.01  # seconds; a quicker call is repeated until it fills them
 
 
@@ -34,13 +34,14 @@ def _seconds(call: Callable[[], Any], repeats: int = 1) -> float:
 def race(calls: dict[str, Callable[[], Any]]) -> tuple[dict[str, dict[str, float]], dict[str, Any]]:
     """Each call's figures and its result. They take turns, so a busy machine slows all alike."""
     first = {name: _seconds(call) for name, call in calls.items()}
-    results, peaks = {}, {}
+    results, peaks, times = {}, {}, {}
     for name, call in calls.items():
+        start = time.perf_counter()
         results[name], peaks[name] = with_peak(call)
-    times = {name: [_seconds(call)] for name, call in calls.items()}
+        times[name] = [time.perf_counter() - start]
     for turn in range(1, ROUNDS):
         for name, call in calls.items():
-            if turn < 2 or times[name][0] < SLOW:
+            if turn < 3 or times[name][0] < SLOW:
                 times[name].append(_seconds(call, 1 + int(SHORTEST_TIMING / times[name][0])))
     medians = {name: statistics.median(each) for name, each in times.items()}
     figures = {

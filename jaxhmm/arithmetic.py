@@ -13,6 +13,7 @@ processor's vector registers however few states there are.
 """
 
 import abc
+import functools
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -21,10 +22,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxhmm.idioms import UNROLLED_STATES, larger, reduce_states, semiring_product, stored
+from jaxhmm.idioms import (
+    SLAB,
+    UNROLLED_STATES,
+    larger,
+    reduce_states,
+    semiring_product,
+    stored,
+    sum_in_stages,
+)
 
 # Two messages that differ by less than this many roundings are the same message.
 ROUNDINGS = 16
+FEWEST_MULTIPLIED = 4096  # fewer logarithms than this cost less than the branch that saves them
 
 Message = Float[Array, "*layers states lanes"]
 Total = Float[Array, "*layers lanes"]
@@ -101,6 +111,9 @@ class AbstractArithmetic(eqx.Module):
         pairs = self.times(self.times(before[:, :, None], matrix), after[:, None])
         return self.to_linear(pairs).sum((0, -1))
 
+    def log_product(self, scales: Float[Array, "steps lanes"]) -> Float[Array, " lanes"]:
+        return sum_in_stages(stored(self.to_log(scales)), 0)
+
     def start(self, message: Message) -> Message:
         """The message as this arithmetic carries it through a forward pass."""
         return message
@@ -171,15 +184,27 @@ class AbstractScaled(AbstractArithmetic):
         return semiring_product(jnp.add, jnp.multiply, message, matrix)
 
     def count(self, matrix: Array, before: Array, after: Array) -> Array:
-        steps, _, _, chunks = before.shape
+        steps, n_states, _, chunks = before.shape
         if len(matrix) > 1 or matrix.shape[-1] > 1 or steps * chunks == 1:
             return super().count(matrix, before, after)
-        if chunks > steps:  # a product for each step needs no transposed copies
+        if chunks >= n_states:  # a product for each step needs no transposed copies
             pairs = stored(jnp.einsum("sibc,sjbc->sbij", before, after, precision="highest")).sum(0)
         else:
             pairs = jnp.einsum("sibc,sjbc->bij", before, after, precision="highest")
         pairs = jnp.moveaxis(pairs, 0, -1)
         return pairs * matrix[0, ..., 0]
+
+    def log_product(self, scales: Float[Array, "steps lanes"]) -> Float[Array, " lanes"]:
+        # A logarithm costs more than a whole step, so take one of several scales multiplied.
+        one_by_one, whole = super().log_product, len(scales) - len(scales) % SLAB
+        if scales.size < FEWEST_MULTIPLIED or not whole:
+            return one_by_one(scales)
+        products = stored(functools.reduce(jnp.multiply, jnp.split(scales[:whole], SLAB)))
+        return lax.cond(
+            jnp.all(products >= jnp.finfo(scales.dtype).tiny),
+            lambda: one_by_one(jnp.concatenate([products, scales[whole:]])),
+            lambda: one_by_one(scales),
+        )
 
     @staticmethod
     def underflow(message: Message) -> float:

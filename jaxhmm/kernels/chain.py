@@ -1,4 +1,7 @@
-"""What a model hands the engine."""
+"""What a model hands the engine.
+
+These are plain dataclasses, as every call builds them and an Equinox module is slow to build.
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -9,8 +12,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int, PyTree
 
+STATIC = {"static": True}
 
-class Term(eqx.Module):
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Term:
     """One of δ, Γ and P as `function(params, rows)`, which the engine evaluates a block at a time.
 
     The function sees and gives arrays with a last axis of lanes, of length 1 where all lanes share
@@ -18,15 +25,15 @@ class Term(eqx.Module):
     hashable and close over no arrays: it is part of the compilation key.
     """
 
-    function: Callable[[PyTree, PyTree], Any] = eqx.field(static=True)
+    function: Callable[[PyTree, PyTree], Any] = dataclasses.field(metadata=STATIC)
     params: PyTree = None
     rows: PyTree = None
     """Arrays with an axis of time, or None if the term is the same at every step."""
-    batched_params: bool = eqx.field(static=True, default=False)
+    batched_params: bool = dataclasses.field(metadata=STATIC, default=False)
     """Whether the params have a first axis of sequences."""
-    batched_rows: bool = eqx.field(static=True, default=False)
+    batched_rows: bool = dataclasses.field(metadata=STATIC, default=False)
     """Whether the rows have a first axis of sequences, before that of time."""
-    padding: float | None = eqx.field(static=True, default=None)
+    padding: float | None = dataclasses.field(metadata=STATIC, default=None)
     """What the function sees in place of padding; None is NaN, for functions that skip gaps."""
 
     @property
@@ -47,7 +54,9 @@ class Term(eqx.Module):
         return jax.tree.map(lambda x: x[..., None], self.params)
 
 
-class Chain(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Chain:
     """A hidden Markov model together with its data: one sequence or a batch."""
 
     initial: Term
@@ -57,10 +66,10 @@ class Chain(eqx.Module):
     emissions: Term
     """Gives a row's log-density in each state."""
     lengths: Int[Array, " sequences"] | None
-    n_steps: int = eqx.field(static=True)
-    n_states: int = eqx.field(static=True)
-    dtype: Any = eqx.field(static=True)
-    batch: int | None = eqx.field(static=True, default=None)
+    n_steps: int = dataclasses.field(metadata=STATIC)
+    n_states: int = dataclasses.field(metadata=STATIC)
+    dtype: Any = dataclasses.field(metadata=STATIC)
+    batch: int | None = dataclasses.field(metadata=STATIC, default=None)
     """The number of sequences, or None for one sequence without an axis for it."""
     offsets: Int[Array, " sequences"] | None = None
     """Where each sequence starts, if the rows are packed end to end and not padded.

@@ -85,7 +85,7 @@ class Filter:
     def advance(self, inputs: Inputs, predicted: Message) -> tuple[Message, Block]:
         """Filter one block from the prediction for its first row."""
         arithmetic, term = self.arithmetic, self.lanes.chain.emissions
-        logs = stored(term.function(self.lanes.params(term), inputs.rows["emissions"]))
+        logs = term.function(self.lanes.params(term), inputs.rows["emissions"])
         shifts = stored(zero_if_impossible(reduce_states(jnp.maximum, lax.stop_gradient(logs), -2)))
         densities = arithmetic.from_log(logs - shifts[:, None])
         following, rows = run_forward(arithmetic, inputs.transitions, densities, predicted)
@@ -118,9 +118,12 @@ class Filter:
         def visit(index: Index, entry: Message, buffers: PyTree) -> Visit:
             following, block = self.advance(self.load(index), entry)
             buffers, sums = record(entry, block, buffers) if record else (buffers, None)
-            log_scales = arithmetic.to_log(block.scales)
-            rows = stored(jnp.where(block.inputs.remaining > 0, log_scales + block.shifts, 0))
-            return Visit(following, buffers, (sum_in_stages(rows, 0), sums), log_scales.sum(0))
+            real = block.inputs.remaining > 0
+            log_scale = arithmetic.log_product(
+                stored(jnp.where(real, block.scales, arithmetic.one))
+            )
+            shift = sum_in_stages(stored(jnp.where(real, block.shifts, 0)), 0)
+            return Visit(following, buffers, (log_scale + shift, sums), log_scale)
 
         def hopeless(sums: PyTree) -> Array | bool:
             return arithmetic.gives_up and jnp.isnan(sums[0]).any()

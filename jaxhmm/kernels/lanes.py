@@ -56,7 +56,9 @@ class Lanes:
 
     def per_sequence(self, per_lane: PyTree) -> PyTree:
         """Sum each sequence's lanes, and put the axis of sequences first."""
-        return jax.tree.map(lambda x: jnp.moveaxis(sum_in_stages(self.split(x), -1), -1, 0), per_lane)
+        return jax.tree.map(
+            lambda x: jnp.moveaxis(sum_in_stages(self.split(x), -1), -1, 0), per_lane
+        )
 
     def times(self, block: Index) -> Int[Array, "steps lanes"]:
         plan = self.plan

@@ -26,7 +26,7 @@ class Budget(NamedTuple):
     """The most that a forward pass may store, where that saves a costly second one."""
 
 
-CPU = Budget(2**10, 64, 256, block=2**17, shortest_chunk=512, storage=2**25)
+CPU = Budget(2**10, 64, 256, block=2**18, shortest_chunk=512, storage=2**25)
 ACCELERATOR = Budget(2**17, 64, 2**15, block=2**22, shortest_chunk=128, storage=2**26)
 
 VECTOR = 8  # lanes come in multiples of this, to leave no remainder loops
