@@ -87,6 +87,14 @@ class AbstractArithmetic(eqx.Module):
     def sum(self, x: Array, axis: int = -2) -> Array: ...
 
     @abc.abstractmethod
+    def add(self, terms: list[Array]) -> Array:
+        """The sum of arrays, entry by entry."""
+
+    @abc.abstractmethod
+    def by_logarithm(self, x: Array, derivative: Array) -> Array:
+        """Turn a derivative by an encoded weight into that by the weight's logarithm."""
+
+    @abc.abstractmethod
     def agree(self, x: Array, y: Array) -> Bool[Array, "..."]:
         """Entry by entry, whether two messages are equal but for rounding, in relative terms."""
 
@@ -97,6 +105,10 @@ class AbstractArithmetic(eqx.Module):
             tree,
             is_leaf=lambda node: isinstance(node, Weights),
         )
+
+    def merge(self, terms: list[Array]) -> Array:
+        """Add the weights of several ways to make one move, even where paths are not added."""
+        return self.add(terms)
 
     def contract(self, matrix: Matrix, message: Message) -> Message:
         """The product of a row vector and a matrix, in every lane."""
@@ -174,6 +186,12 @@ class AbstractScaled(AbstractArithmetic):
 
     def sum(self, x: Array, axis: int = -2) -> Array:
         return reduce_states(jnp.add, x, axis)
+
+    def add(self, terms: list[Array]) -> Array:
+        return functools.reduce(jnp.add, terms)
+
+    def by_logarithm(self, x: Array, derivative: Array) -> Array:
+        return x * derivative
 
     def agree(self, x: Array, y: Array) -> Bool[Array, "..."]:
         return jnp.abs(x - y) <= ROUNDINGS * jnp.finfo(x.dtype).eps * y
@@ -287,6 +305,9 @@ class AbstractLogarithmic(AbstractArithmetic):
     def divide(self, x: Message, total: Total) -> Message:
         return x - zero_if_impossible(total)[..., None, :]
 
+    def by_logarithm(self, x: Array, derivative: Array) -> Array:
+        return derivative
+
     def agree(self, x: Array, y: Array) -> Bool[Array, "..."]:
         tolerance = ROUNDINGS * jnp.finfo(x.dtype).eps
         return jnp.isclose(x, y, rtol=tolerance, atol=tolerance)
@@ -301,6 +322,10 @@ class Log(AbstractLogarithmic):
             reduce_states(jnp.add, jnp.exp(x - jnp.expand_dims(shift, axis)), axis)
         )
 
+    def add(self, terms: list[Array]) -> Array:
+        shift = zero_if_impossible(MaxPlus().add(lax.stop_gradient(terms)))
+        return shift + safe_log(functools.reduce(jnp.add, [jnp.exp(x - shift) for x in terms]))
+
     def rebalance(
         self, filtered: Message, beta: Message, ahead: Message
     ) -> tuple[Message, Message]:
@@ -313,6 +338,12 @@ class MaxPlus(AbstractLogarithmic):
 
     def sum(self, x: Array, axis: int = -2) -> Array:
         return reduce_states(larger, x, axis)
+
+    def add(self, terms: list[Array]) -> Array:
+        return functools.reduce(larger, terms)
+
+    def merge(self, terms: list[Array]) -> Array:
+        return self.encode(Weights(Log().add(terms), is_log=True))
 
     def encode(self, tree: PyTree) -> PyTree:
         # `larger` may drop a NaN, but never an infinity, which becomes NaN when it is rescaled.

@@ -43,6 +43,17 @@ def as_one_kernel(function: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTre
     )
 
 
+def over_lanes(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    """Map over a last axis of lanes. An array whose axis has length 1 is shared, and not copied."""
+    if all(x.shape[-1] == 1 for x in jax.tree.leaves(arguments)):
+        result = function(*jax.tree.map(lambda x: x[..., 0], arguments))
+        return jax.tree.map(lambda x: x[..., None], result)
+    leaves, structure = jax.tree.flatten(arguments)
+    axes = [None if x.shape[-1] == 1 else -1 for x in leaves]
+    leaves = [x[..., 0] if x.shape[-1] == 1 else x for x in leaves]
+    return jax.vmap(lambda *xs: function(*jax.tree.unflatten(structure, xs)), axes, -1)(*leaves)
+
+
 def reduce_states(combine: Binary, x: Array, axis: int) -> Array:
     """Reduce an axis of states by `jnp.add`, `jnp.maximum` or `larger`."""
     if x.shape[axis] > UNROLLED_STATES:

@@ -4,8 +4,9 @@ They share their arguments:
 
 - `initial`: `[N]` or `[B, N]`, the distribution of the state at the first row.
 - `transition`: `[N, N]`, `[T-1, N, N]`, `[B, 1, N, N]` or `[B, T-1, N, N]`. Entry `[i, j]` is the
-  probability of moving from i to j, and matrix t moves row t to row t + 1.
-- `log_emissions`: `[T, N]` or `[B, T, N]`.
+  probability of moving from i to j, and matrix t moves row t to row t + 1. Or an operator, such as
+  `Sparse`, or a `PerRow`.
+- `log_emissions`: `[T, N]` or `[B, T, N]`, or a `PerRow`.
 - `lengths`: `[B]`, the rows of each sequence that are not padding.
 - `schedule`: changes the time taken, never the answer.
 """
@@ -20,7 +21,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxhmm.kernels import arrays, derivatives
-from jaxhmm.kernels.arrays import Probabilities
+from jaxhmm.kernels.arrays import LogEmissions, Probabilities, Transition
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.jobs import (
     Backward,
@@ -29,6 +30,7 @@ from jaxhmm.kernels.jobs import (
     ForwardResult,
     Smooth,
     SmoothResult,
+    Summary,
 )
 from jaxhmm.kernels.paths import SampleStates, Viterbi, ViterbiResult
 from jaxhmm.kernels.plan import Schedule
@@ -41,23 +43,25 @@ Lengths = ArrayLike | list[int] | None
 def _on_arrays(
     kernel: Callable[..., Any],
     initial: Probabilities,
-    transition: Probabilities,
-    log_emissions: ArrayLike,
+    transition: Transition,
+    log_emissions: LogEmissions,
     lengths: Lengths,
     *others: Any,
 ) -> Any:
     def compute(initial: Any, transition: Any, rows: Any, lengths: Any, *others: Any) -> Any:
-        first, moves = arrays.initial_term(initial, rows), arrays.transition_term(transition, rows)
-        return kernel(arrays.make_chain(first, moves, rows, lengths), *others)
+        densities = arrays.describe_densities(rows, data)
+        first = arrays.initial_term(initial, densities)
+        moves = arrays.transition_term(transition, densities)
+        return kernel(arrays.make_chain(first, moves, densities, lengths), *others)
 
-    rows = arrays.check_log_emissions(log_emissions)
-    return in_precision_of(rows, compute, initial, transition, rows, lengths, *others)
+    rows, data = arrays.check_log_emissions(log_emissions)
+    return in_precision_of(data, compute, initial, transition, rows, lengths, *others)
 
 
 def log_likelihood(
     initial: Probabilities,
-    transition: Probabilities,
-    log_emissions: ArrayLike,
+    transition: Transition,
+    log_emissions: LogEmissions,
     *,
     lengths: Lengths = None,
     schedule: Schedule = "auto",
@@ -72,8 +76,8 @@ def log_likelihood(
 
 def forward(
     initial: Probabilities,
-    transition: Probabilities,
-    log_emissions: ArrayLike,
+    transition: Transition,
+    log_emissions: LogEmissions,
     *,
     lengths: Lengths = None,
     schedule: Schedule = "auto",
@@ -85,8 +89,8 @@ def forward(
 
 def backward(
     initial: Probabilities,
-    transition: Probabilities,
-    log_emissions: ArrayLike,
+    transition: Transition,
+    log_emissions: LogEmissions,
     *,
     lengths: Lengths = None,
     schedule: Schedule = "auto",
@@ -98,25 +102,28 @@ def backward(
 
 def smooth(
     initial: Probabilities,
-    transition: Probabilities,
-    log_emissions: ArrayLike,
+    transition: Transition,
+    log_emissions: LogEmissions,
     *,
     lengths: Lengths = None,
     schedule: Schedule = "auto",
     pairs: bool = False,
+    summary: Summary | None = None,
 ) -> SmoothResult:
     """The probability of each state given all rows, and the expected transitions.
 
     With `pairs`, `.pair_probs` holds each step's transition posterior, `[..., T-1, N, N]`.
+    `summary` is a function of one row's `[N]` probabilities, such as their mean position. Its
+    results are returned as `.summary` in place of `.probs`, so that no `[T, N]` array is made.
     """
-    kernel = functools.partial(smooth_chain, schedule=schedule, pairs=pairs)
+    kernel = functools.partial(smooth_chain, schedule=schedule, pairs=pairs, summary=summary)
     return _on_arrays(kernel, initial, transition, log_emissions, lengths)
 
 
 def viterbi(
     initial: Probabilities,
-    transition: Probabilities,
-    log_emissions: ArrayLike,
+    transition: Transition,
+    log_emissions: LogEmissions,
     *,
     lengths: Lengths = None,
     schedule: Schedule = "auto",
@@ -129,8 +136,8 @@ def viterbi(
 def sample_states(
     key: PRNGKeyArray,
     initial: Probabilities,
-    transition: Probabilities,
-    log_emissions: ArrayLike,
+    transition: Transition,
+    log_emissions: LogEmissions,
     *,
     lengths: Lengths = None,
     schedule: Schedule = "auto",
@@ -141,10 +148,14 @@ def sample_states(
     return _on_arrays(kernel, initial, transition, log_emissions, lengths, key)
 
 
-def smooth_chain(chain: Chain, schedule: Schedule, pairs: bool) -> SmoothResult:
-    result = derivatives.run(Smooth(pairs), schedule, chain)
-    pair_probs = result.pair_probs.matrix if pairs else None
-    return result._replace(transition_counts=result.transition_counts.matrix, pair_probs=pair_probs)
+def smooth_chain(
+    chain: Chain, schedule: Schedule, pairs: bool, summary: Summary | None = None
+) -> SmoothResult:
+    if summary is not None and not callable(summary):
+        raise TypeError("summary must be a function of one row's probabilities.")
+    result = derivatives.run(Smooth(pairs, summary), schedule, chain)
+    pair_probs = result.pair_probs.values if pairs else None
+    return result._replace(transition_counts=result.transition_counts.values, pair_probs=pair_probs)
 
 
 def _sample(chain: Chain, key: PRNGKeyArray, schedule: Schedule, n_samples: int | None) -> Array:

@@ -5,7 +5,7 @@ These are plain dataclasses, as every call builds them and an Equinox module is 
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
@@ -33,8 +33,13 @@ class Term:
     """Whether the params have a first axis of sequences."""
     batched_rows: bool = dataclasses.field(metadata=STATIC, default=False)
     """Whether the rows have a first axis of sequences, before that of time."""
-    padding: float | None = dataclasses.field(metadata=STATIC, default=None)
-    """What the function sees in place of padding; None is NaN, for functions that skip gaps."""
+    padding: float | Literal["repeat"] | None = dataclasses.field(metadata=STATIC, default=None)
+    """What the function sees in place of padding.
+
+    None is NaN, for functions that skip gaps; "repeat" is a real row, for those that know of none.
+    """
+    n_values: int | None = dataclasses.field(metadata=STATIC, default=None)
+    """How many numbers describe one step of a structured operator. None for anything else."""
 
     @property
     def varies(self) -> bool:
@@ -82,6 +87,10 @@ class Chain:
     @property
     def n_sequences(self) -> int:
         return 1 if self.batch is None else self.batch
+
+    @property
+    def is_structured(self) -> bool:
+        return self.transition.n_values is not None
 
     def sequence_lengths(self) -> Int[Array, " sequences"]:
         lengths = self.n_steps if self.lengths is None else self.lengths

@@ -14,6 +14,7 @@ from jaxhmm.kernels.lanes import Index, Lanes
 from jaxhmm.kernels.messages import Vectors
 from jaxhmm.kernels.recursions import Transitions, run_forward
 from jaxhmm.kernels.schedules import Recursion, Visit, sweep
+from jaxhmm.operators.base import encode
 
 Rows = Float[Array, "steps states lanes"]
 
@@ -59,19 +60,22 @@ class Filter:
 
     def __init__(self, lanes: Lanes, arithmetic: AbstractArithmetic):
         self.lanes, self.arithmetic = lanes, arithmetic
-        self._constant = None if lanes.chain.transition.varies else self._transitions(None)
+        self.constant = None if lanes.chain.transition.varies else self._transitions(None)
 
     def _transitions(self, rows: PyTree) -> Transitions:
         term = self.lanes.chain.transition
-        operator = self.arithmetic.encode(term.function(self.lanes.params(term), rows))
-        return Transitions(operator.transpose() if self.lanes.mirrored else operator, term.varies)
+        operator = encode(
+            self.arithmetic, term.function(self.lanes.params(term), rows), term.varies
+        )
+        transitions = Transitions(operator, term.varies)
+        return transitions.transpose(self.arithmetic) if self.lanes.mirrored else transitions
 
     def load(self, index: Index) -> Inputs:
         lanes, chain = self.lanes, self.lanes.chain
         rows = {
             name: lanes.read(getattr(chain, name), index) for name in ("transition", "emissions")
         }
-        transitions = self._constant or self._transitions(rows["transition"])
+        transitions = self.constant or self._transitions(rows["transition"])
         return Inputs(index, lanes.remaining(index), rows, transitions)
 
     def first_message(self) -> Message:

@@ -21,6 +21,7 @@ from jaxhmm.kernels.lanes import Lanes, Outcome, over_groups
 from jaxhmm.kernels.plan import Plan
 from jaxhmm.kernels.smoothing import Posterior, smooth_group
 from jaxhmm.kernels.solve import AbstractJob, Answer
+from jaxhmm.operators.base import AbstractOperator, encode
 
 TERMS = ("initial", "transition", "emissions")
 
@@ -98,6 +99,8 @@ class _Pullback:
 
         def logs(free: PyTree) -> PyTree:
             value = self.term.function(*eqx.combine(free, fixed))
+            if isinstance(value, AbstractOperator):
+                return encode(Log(), value, self.term.varies)
             return value if isinstance(value, jax.Array) else Log().encode(value)
 
         return jax.vjp(logs, free)[1](counts)[0]

@@ -1,5 +1,7 @@
 """The sum-product kernels: likelihood, filtering, backward messages and smoothing."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -9,19 +11,23 @@ from jax import lax
 from jaxtyping import Array, Float, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic, Bracketed, Leaky, Log, Message, Strict
+from jaxhmm.idioms import over_lanes
 from jaxhmm.kernels.chain import Chain
-from jaxhmm.kernels.filtering import Block, Filter
+from jaxhmm.kernels.filtering import Block, Filter, Rows
 from jaxhmm.kernels.lanes import Lanes, Outcome, over_groups
 from jaxhmm.kernels.plan import Plan
 from jaxhmm.kernels.smoothing import Posterior, smooth_group
 from jaxhmm.kernels.solve import AbstractJob, Answer
-from jaxhmm.operators import Dense
+from jaxhmm.operators import AbstractOperator, AbstractStep, Dense
+from jaxhmm.operators.base import counts_of_values
 
 # With only a forward pass, where what is negligible in the result may be lost.
 FORWARD_ONLY = (Strict(), Bracketed(), Log())
 # Where the result is a logarithm, so that no state is negligible.
 EVERY_STATE = (Strict(), Log())
 WITH_BACKWARD = (Leaky(), Log())
+
+Summary = Callable[[Float[Array, " states"]], PyTree]
 
 
 class ForwardResult(NamedTuple):
@@ -39,11 +45,13 @@ class BackwardResult(NamedTuple):
 class SmoothResult(NamedTuple):
     log_likelihood: Float[Array, "*batch"]
     probs: Float[Array, "*batch time states"]
-    """Pr(state at t | all rows)."""
+    """Pr(state at t | all rows), or None if a summary was asked for in their place."""
     transition_counts: Any
-    """The expected number of moves from i to j in each sequence."""
+    """The expected number of moves from i to j in each sequence, shaped as an operator's values."""
     pair_probs: Any = None
     """Pr(state i at t, state j at t + 1 | all rows), if asked for."""
+    summary: Any = None
+    """What the function `summary` made of each row's probabilities."""
 
 
 class LogLikelihood(AbstractJob):
@@ -119,25 +127,71 @@ class Backward(AbstractJob):
 
 class Smooth(AbstractJob):
     pairs: bool = eqx.field(static=True, default=False)
+    summary: Summary | None = eqx.field(static=True, default=None)
     arithmetics = WITH_BACKWARD
 
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
-        def statistics(posterior: Posterior) -> tuple[PyTree, PyTree]:
-            rows = posterior.probs, posterior.pairs() if self.pairs else None
-            return jax.tree.map(arithmetic.denoise, rows), posterior.counts()
+        term, denoise = chain.transition, functools.partial(jax.tree.map, arithmetic.denoise)
+        one_step = _one_step(chain)
+        # How a laid-out move is shared among an operator's values may change from row to row.
+        by_row = term.varies and not isinstance(one_step, AbstractStep)
 
         def group(lanes: Lanes, buffers: PyTree) -> Outcome:
-            smoothed = smooth_group(Filter(lanes, arithmetic), statistics, buffers)
-            counts = jax.tree.map(arithmetic.denoise, smoothed.sums)
-            return Outcome(smoothed.buffers, (smoothed.log_likelihood, counts), smoothed.settled)
+            def pairs_of(posterior: Posterior) -> AbstractOperator:
+                if isinstance(one_step, AbstractStep):
+                    return posterior.pairs()
+                operator = term.function(lanes.params(term), posterior.rows["transition"])
+                steps = operator if term.varies else jax.tree.map(lambda x: x[None], operator)
+                return counts_of_values(steps, posterior.pairs(), varies=True)
 
-        pairs = None
-        if self.pairs:
-            pairs = Dense(
-                chain.row_buffer(chain.n_states, chain.n_states, n_rows=chain.n_steps - 1)
-            )
-        buffers = chain.row_buffer(chain.n_states), pairs
-        (probs, pairs), (log_likelihood, counts), settled, _ = over_groups(
-            chain, plan, group, buffers
+            def statistics(posterior: Posterior) -> tuple[PyTree, PyTree]:
+                pairs = pairs_of(posterior) if self.pairs or by_row else None
+                probs = self._summarise(denoise(posterior.probs))
+                rows = probs, denoise(pairs) if self.pairs else None
+                if by_row:
+                    return rows, jax.tree.map(lambda x: posterior.split(x).sum((0, -1)), pairs)
+                return rows, posterior.counts()
+
+            smoothed = smooth_group(Filter(lanes, arithmetic), statistics, buffers)
+            counts = smoothed.sums
+            if not term.varies and not isinstance(one_step, AbstractStep):
+                operator = term.function(term.params_of(lanes.sequences), None)
+                counts = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), counts)
+                counts = counts_of_values(operator, counts, varies=False)
+                counts = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), counts)
+            per_sequence = smoothed.log_likelihood, denoise(counts)
+            return Outcome(smoothed.buffers, per_sequence, smoothed.settled)
+
+        (rows, pairs), (log_likelihood, counts), settled, _ = over_groups(
+            chain, plan, group, self._buffers(chain, one_step)
         )
-        return Answer(SmoothResult(log_likelihood, probs, counts, pairs), log_likelihood, settled)
+        probs: Any = None if self.summary else rows
+        result = SmoothResult(log_likelihood, probs, counts, pairs, rows if self.summary else None)
+        return Answer(result, log_likelihood, settled)
+
+    def _summarise(self, probs: Rows) -> PyTree:
+        if self.summary is None:
+            return probs
+        return jax.vmap(functools.partial(over_lanes, self.summary))(probs)
+
+    def _buffers(self, chain: Chain, one_step: AbstractOperator) -> PyTree:
+        row = jax.ShapeDtypeStruct((chain.n_states,), chain.dtype)
+        row = row if self.summary is None else jax.eval_shape(self.summary, row)
+        rows = jax.tree.map(lambda x: chain.row_buffer(*x.shape).astype(x.dtype), row)
+        if not self.pairs:
+            return rows, None
+        n_moves = chain.n_steps - 1
+        return rows, jax.tree.map(lambda x: chain.row_buffer(*x.shape, n_rows=n_moves), one_step)
+
+
+def _one_step(chain: Chain) -> AbstractOperator:
+    """The chain's operator with the shapes of one step's values as its leaves."""
+    if not chain.is_structured:
+        return Dense(jax.ShapeDtypeStruct((chain.n_states, chain.n_states), chain.dtype))
+
+    def evaluate(chain: Chain) -> AbstractOperator:
+        lanes = Lanes(chain, Plan("sequential", 1, 1, 2, 1), *jnp.zeros((2, 1), jnp.int32))
+        operator = Log().encode(lanes.evaluate(chain.transition))
+        return jax.tree.map(lambda x: (x[0] if chain.transition.varies else x)[..., 0], operator)
+
+    return jax.eval_shape(evaluate, chain)

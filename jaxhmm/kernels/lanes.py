@@ -88,11 +88,10 @@ class Lanes:
         if not term.varies:
             return None
         position, real = self._locate(block, term.n_rows, term.batched_rows)
-        padding = jnp.nan if term.padding is None else term.padding
-
         is_alone = self.chain.batch is None and self.chain.lengths is None and term.n_rows > 0
 
         def gather(rows: Array) -> Array:
+            padding = self._padding(term, rows)
             if self.is_whole:
                 rows = rows if term.batched_rows else rows[None]
                 missing = self.plan.steps - term.n_rows
@@ -109,6 +108,23 @@ class Lanes:
             )
 
         return jax.tree.map(gather, term.rows)
+
+    def _padding(self, term: Term, rows: Array) -> Any:
+        """What stands for the padding of one of a term's arrays, in each lane."""
+        if term.padding != "repeat":
+            return jnp.nan if term.padding is None else term.padding
+        if not term.n_rows:
+            return jnp.ones((), rows.dtype)
+        # A sequence's first row; if it has none, that of the longest; if that has none, ones.
+        chain, lengths = self.chain, self.chain.sequence_lengths()
+        fewest = 1 + (chain.n_steps - term.n_rows if chain.offsets is None else 0)
+        lender = jnp.where(self.lengths >= fewest, self.sequences, jnp.argmax(lengths))
+        if term.batched_rows:
+            first = rows[lender, 0]
+        else:
+            first = rows[0 * lender if chain.offsets is None else chain.offsets[lender]]
+        first = jnp.where(lengths.max() >= fewest, first, jnp.ones((), rows.dtype))
+        return self.spread(jnp.moveaxis(first, 0, -1))
 
     def write(self, buffers: PyTree, block: Index, values: PyTree) -> PyTree:
         """Put blocks of values into the chain's row buffers, leaving their padding."""

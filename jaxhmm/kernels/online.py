@@ -1,22 +1,25 @@
 """Filtering a stream that arrives in pieces."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxhmm.arithmetic import Log, Weights
 from jaxhmm.idioms import add_compensated
 from jaxhmm.kernels import arrays, derivatives
 from jaxhmm.kernels.api import Lengths
-from jaxhmm.kernels.arrays import Probabilities
-from jaxhmm.kernels.chain import Term
+from jaxhmm.kernels.arrays import LogEmissions, Probabilities, Transition
+from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.jobs import ResumableForward
-from jaxhmm.kernels.plan import Schedule
-from jaxhmm.precision import float_dtype, in_precision_of
+from jaxhmm.kernels.lanes import Lanes
+from jaxhmm.kernels.plan import Plan, Schedule
+from jaxhmm.operators.base import encode
+from jaxhmm.precision import in_precision_of
 
 
 class FilterState(eqx.Module):
@@ -40,8 +43,8 @@ class OnlineResult(NamedTuple):
 
 def forward_online(
     state: FilterState | Probabilities,
-    transition: Probabilities,
-    log_emissions: ArrayLike,
+    transition: Transition,
+    log_emissions: LogEmissions,
     *,
     lengths: Lengths = None,
     schedule: Schedule = "auto",
@@ -52,14 +55,15 @@ def forward_online(
     A time-varying `transition` has a matrix for each row of the piece, `[T, N, N]`, which moves
     the chain **into** that row; the one for the stream's very first row is not used.
     """
-    rows = arrays.check_log_emissions(log_emissions)
-    *batch, n_steps, n_states = rows.shape
+    rows, data = arrays.check_log_emissions(log_emissions)
 
     def compute(state: Any, transition: Any, rows: Any, lengths: Any) -> OnlineResult:
-        moves, _ = arrays.check_transition(transition, rows, leading_move=True)
-        checked = arrays.check_lengths(lengths, batch[0] if batch else None, n_steps)
+        densities = arrays.describe_densities(rows, data)
+        *batch, _, n_states = densities.shape
+        moves = arrays.transition_term(transition, densities, leading_move=True)
         if not isinstance(state, FilterState):
-            start = _start(arrays.initial_term(state, rows).params, rows)
+            initial = arrays.initial_term(state, densities).params
+            start = _start(initial, (*batch, n_states), densities.dtype)
         elif state.log_probs.shape == (*batch, n_states):
             start = state
         else:
@@ -67,46 +71,51 @@ def forward_online(
                 f"state is for streams of the shape {list(state.log_probs.shape)}, but "
                 f"log_emissions needs {[*batch, n_states]}."
             )
-        return _continue(start, moves, rows, checked, schedule)
+        first = _given(start.log_probs)
+        return _continue(start, arrays.make_chain(first, moves, densities, lengths), schedule)
 
-    return in_precision_of(rows, compute, state, transition, rows, lengths)
-
-
-def _logs(probabilities: Any, dtype: Any) -> Array:
-    with_lane = jax.tree.map(lambda x: x[..., None].astype(dtype), probabilities)
-    return Log().encode(arrays.as_weights(with_lane))[..., 0]
+    return in_precision_of(data, compute, state, transition, rows, lengths)
 
 
-@jax.jit
-def _start(initial: Any, log_emissions: Array) -> FilterState:
-    *batch, _, n_states = log_emissions.shape
-    zeros = jnp.zeros(batch, float_dtype(log_emissions))
-    log_probs = jnp.broadcast_to(_logs(initial, zeros.dtype), (*batch, n_states))
-    return FilterState(log_probs, zeros.astype(bool), zeros, zeros)
+def _given(log_probs: Array) -> Term:
+    weights = Weights(log_probs, is_log=True)
+    return Term(arrays.as_weights, weights, batched_params=log_probs.ndim == 2)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _start(initial: Any, shape: tuple[int, ...], dtype: Any) -> FilterState:
+    with_lane = jax.tree.map(lambda x: x[..., None].astype(dtype), initial)
+    log_probs = Log().encode(arrays.as_weights(with_lane))[..., 0]
+    zeros = jnp.zeros(shape[:-1], dtype)
+    return FilterState(jnp.broadcast_to(log_probs, shape), zeros.astype(bool), zeros, zeros)
+
+
+def _with_moves(chain: Chain, which: slice) -> Chain:
+    term = chain.transition
+    rows = jax.tree.map(lambda x: x[:, which] if term.batched_rows else x[which], term.rows)
+    return dataclasses.replace(chain, transition=term.with_arrays(term.params, rows))
+
+
+def _enter(chain: Chain, log_probs: Array, enters: Bool[Array, "*batch"]) -> Array:
+    """Make the first move of the streams that have one. To the others it is padding."""
+    first = _with_moves(chain, slice(1))
+    first = dataclasses.replace(first, n_steps=1, lengths=enters.astype(jnp.int32))
+    sequences, term = jnp.arange(chain.n_sequences), first.transition
+    lanes = Lanes(first, Plan("sequential", len(sequences), 1, 1, 1), sequences, enters.ravel() * 1)
+    operator = lanes.evaluate(term)
+    operator = jax.tree.map(lambda x: x[0], operator) if term.varies else operator
+    moved = encode(Log(), operator, varies=False).apply(Log(), jnp.atleast_2d(log_probs).T)
+    return jnp.where(enters[..., None], moved.T.reshape(log_probs.shape), log_probs)
 
 
 @functools.partial(jax.jit, static_argnames="schedule")
-def _continue(
-    state: FilterState, moves: Any, log_emissions: Array, lengths: Array | None, schedule: Schedule
-) -> OnlineResult:
-    dtype = float_dtype(log_emissions)
-    state = jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, state)
-    entering = jax.tree.map(lambda x: x if x.ndim == 2 else x[..., 0, :, :], moves)
-    within = jax.tree.map(
-        lambda x: x if x.ndim == 2 or (x.ndim == 4 and x.shape[1] == 1) else x[..., 1:, :, :], moves
-    )
+def _continue(state: FilterState, chain: Chain, schedule: Schedule) -> OnlineResult:
+    """Here the chain has a move into every row."""
+    chain, lengths = chain.cast(), chain.lengths
+    state = jax.tree.map(lambda x: x.astype(chain.dtype) if eqx.is_inexact_array(x) else x, state)
     has_rows = jnp.ones_like(state.started) if lengths is None else lengths > 0
-    enters = state.started & has_rows
-    entering = jax.tree.map(lambda x: jnp.where(enters[..., None, None], x, 1), entering)
-    moved = Log().sum(state.log_probs[..., None] + _logs(entering, dtype))
-    predicted = jnp.where(enters[..., None], moved, state.log_probs)
-
-    initial = Term(
-        arrays.as_weights, Weights(predicted, is_log=True), batched_params=predicted.ndim == 2
-    )
-    chain = arrays.make_chain(
-        initial, arrays.transition_term(within, log_emissions), log_emissions, lengths
-    )
+    predicted = _enter(chain, state.log_probs, state.started & has_rows)
+    chain = dataclasses.replace(_with_moves(chain, slice(1, None)), initial=_given(predicted))
     piece, last_row = derivatives.run(ResumableForward(), schedule, chain)
     total, error = add_compensated(state.log_likelihood, state.rounding_error, piece.log_likelihood)
     log_probs = jnp.where(has_rows[..., None], last_row, state.log_probs)

@@ -4,7 +4,7 @@ Both filter forwards and then choose states backwards. They differ in the arithm
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
@@ -19,7 +19,7 @@ from jaxhmm.kernels.messages import States
 from jaxhmm.kernels.plan import COSTLY_STATES, Plan
 from jaxhmm.kernels.schedules import Recursion, Visit, sweep
 from jaxhmm.kernels.solve import AbstractJob, Answer
-from jaxhmm.operators import AbstractOperator
+from jaxhmm.operators import AbstractStep, Dense
 
 NO_STATE = -1
 PACKED_STATES = 8  # up to here, all of a row's back-pointers fit in 32 bits
@@ -37,7 +37,7 @@ def _trace(
     plan: Plan,
     arithmetic: AbstractArithmetic,
     select: Callable[[Block], Array],
-    choose: Callable[[Array, AbstractOperator, Array, PyTree], Int[Array, " lanes"]],
+    choose: Callable[[Array, AbstractStep, Array, PyTree], Int[Array, " lanes"]],
     keep: bool,
 ) -> Answer:
     """Follow a path backwards.
@@ -51,7 +51,7 @@ def _trace(
         filtered, recall = forward.run_and_recall(select, keep)
         has_path = lanes.spread(jnp.isfinite(filtered.log_likelihood))
 
-        def step(state: Array, operator: AbstractOperator, row: PyTree) -> tuple[Array, Array]:
+        def step(state: Array, operator: AbstractStep, row: PyTree) -> tuple[Array, Array]:
             selected, continues, noise = row
             state = choose(selected, operator, jnp.where(continues, state, NO_STATE), noise)
             return state, state
@@ -74,10 +74,10 @@ def _trace(
 
 
 def _given_next(
-    arithmetic: AbstractArithmetic, filtered: Message, operator: AbstractOperator, following: Array
+    arithmetic: AbstractArithmetic, filtered: Message, operator: AbstractStep, following: Array
 ) -> Message:
     """The weight of each state, given the state after it."""
-    onwards = operator.into(jnp.maximum(following, 0))
+    onwards = operator.into(arithmetic, jnp.maximum(following, 0))
     return arithmetic.times(filtered, jnp.where(following == NO_STATE, arithmetic.one, onwards))
 
 
@@ -96,25 +96,23 @@ class Viterbi(AbstractJob):
     arithmetics = (MaxPlus(),)
 
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
-        def choose(
-            filtered: Message, operator: AbstractOperator, following: Array, _: None
-        ) -> Array:
+        def choose(filtered: Message, operator: AbstractStep, following: Array, _: None) -> Array:
             return _best(_given_next(arithmetic, filtered, operator, following))
 
         def pointers(block: Block) -> Array:
             """The choice for every next state, in four bits each of one number."""
-            operator, packed = block.inputs.transitions.operator, jnp.int32(0)
+            dense, packed = cast(Dense, block.inputs.transitions.operator), jnp.int32(0)
             ends = block.inputs.remaining <= 1
             for state in range(chain.n_states):
-                onwards = operator.into(state)
+                onwards = dense.matrix[..., state, :]
                 scores = block.filtered + jnp.where(ends[:, None], 0, onwards)
                 packed |= _best(scores) << 4 * state
             return packed
 
-        def look_up(pointers: Array, _: AbstractOperator, following: Array, __: None) -> Array:
+        def look_up(pointers: Array, _: AbstractStep, following: Array, __: None) -> Array:
             return (pointers >> 4 * jnp.maximum(following, 0)) & 15
 
-        if chain.n_states <= PACKED_STATES:
+        if chain.n_states <= PACKED_STATES and not chain.is_structured:
             answer = _trace(chain, plan, arithmetic, pointers, look_up, keep=True)
         else:
             answer = _trace(
@@ -136,7 +134,7 @@ class SampleStates(AbstractJob):
 
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
         def draw(
-            filtered: Message, operator: AbstractOperator, following: Array, uniform: Array
+            filtered: Message, operator: AbstractStep, following: Array, uniform: Array
         ) -> Array:
             weights = _given_next(arithmetic, filtered, operator, following)
             weights = arithmetic.to_linear(arithmetic.divide(weights, arithmetic.sum(weights)))

@@ -33,6 +33,8 @@ VECTOR = 8  # lanes come in multiples of this, to leave no remainder loops
 FEWEST_CHUNKS = 16
 COSTLY_STATES = 100  # above this, a sum-product step takes longer than fetching its result
 SHORTEST_BLOCK, LONGEST_BLOCK = 8, 1024
+SHORTEST_WIDE_BLOCK = 4
+CHECKPOINTS = 2**26  # blocks grow so that these take no more numbers, as far as that saves room
 BLOCKS_PER_CHUNK = 16  # at least, since a repair reruns whole blocks
 REPAIRED_ROWS = 1024  # a repair may rerun this many rows, or a quarter of a longer chunk
 MOST_ROWS = 2**31 - 2**24  # rows are counted in 32 bits, with room for the padding
@@ -75,6 +77,36 @@ def _parts(total: int, size: int) -> int:
     return max(1, -(-total // size))
 
 
+def _row_size(chain: Chain) -> int:
+    """The size of the largest array that a block holds for each row of a lane."""
+    n_values = chain.transition.n_values or chain.n_states**2
+    return max(chain.n_states, n_values) if chain.transition.varies else chain.n_states
+
+
+def _wide_plan(chain: Chain, schedule: Schedule, budget: Budget) -> Plan:
+    """With many states these fill the vector registers, and lanes would only crowd the cache."""
+    chunks = min(VECTOR, math.isqrt(chain.n_steps) + 1) if schedule == "chunked" else 1
+    chunk_length, row_size = _parts(chain.n_steps, chunks), _row_size(chain) * chunks
+    # Short blocks stay in cache, but each leaves a checkpoint. At the root, both take like room.
+    size = chain.n_steps * chain.n_states
+    for_room = min(_parts(size, CHECKPOINTS), math.isqrt(size // row_size))
+    steps = max(SHORTEST_WIDE_BLOCK, for_room, budget.block // row_size)
+    import os
+
+    steps = int(os.environ.get("STEPS", steps))
+    blocks = _parts(chunk_length, steps)
+    schedule = "chunked" if chunks > 1 else "sequential"
+    return Plan(
+        schedule,
+        1,
+        chunks,
+        blocks,
+        _parts(chunk_length, blocks),
+        can_store=bool(os.environ.get("STORE")),
+        stepwise=bool(os.environ.get("STEPWISE")),
+    )
+
+
 def make_plan(chain: Chain, schedule: Schedule) -> Plan:
     """Lay out a chain for a schedule."""
     if schedule not in get_args(Schedule):
@@ -86,16 +118,25 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
 
     on_cpu = jax.default_backend() == "cpu"
     budget = CPU if on_cpu else ACCELERATOR
+    if chain.is_structured and schedule == "associative":
+        raise ValueError(
+            'schedule="associative" multiplies N × N matrices, so it needs a dense transition. '
+            'With an operator, use "sequential" or "chunked".'
+        )
     lanes = min(budget.most_lanes, max(budget.fewest_lanes, budget.message // n_states))
+    if chain.is_structured and lanes * n_states > budget.block // SHORTEST_BLOCK:
+        return _wide_plan(chain, schedule, budget)
     group = _parts(n_sequences, _parts(n_sequences, lanes))
     group = group if group == n_sequences else VECTOR * _parts(group, VECTOR)
     chunks = min(lanes // group, n_steps // budget.shortest_chunk) // VECTOR * VECTOR
     if schedule == "auto":
-        # To lay matrices side by side costs a CPU more than it gains.
+        # To lay matrices side by side costs a CPU more than it gains, and a chain that moves only
+        # to its neighbours is slow to forget.
         gains = (
             chunks > 1
             and group * chunks >= FEWEST_CHUNKS
             and not (on_cpu and chain.transition.varies)
+            and not chain.is_structured
         )
         schedule = "chunked" if gains else "sequential"
     if schedule == "sequential":
@@ -104,7 +145,7 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
         chunks = min(VECTOR, math.isqrt(n_steps) + 1)
 
     chunk_length = _parts(n_steps, chunks)
-    row_size = n_states * (n_states if chain.transition.varies else 1)
+    row_size = _row_size(chain)
     steps = min(LONGEST_BLOCK, budget.block // (row_size * group * chunks))
     if schedule == "chunked":
         steps = min(steps, chunk_length // BLOCKS_PER_CHUNK)

@@ -15,22 +15,26 @@ from jaxtyping import Array, Bool, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic, Message
 from jaxhmm.idioms import stored
-from jaxhmm.operators import AbstractOperator
+from jaxhmm.operators import AbstractStep
+from jaxhmm.operators.base import transpose
 
 
 class Transitions(eqx.Module):
     """The moves out of a block's rows."""
 
-    operator: AbstractOperator
+    operator: AbstractStep
     varies: bool = eqx.field(static=True)
     """Whether the operator's values have a first axis of steps."""
 
-    def last(self) -> AbstractOperator:
+    def last(self) -> AbstractStep:
         return jax.tree.map(lambda x: x[-1], self.operator) if self.varies else self.operator
+
+    def transpose(self, arithmetic: AbstractArithmetic) -> "Transitions":
+        return Transitions(transpose(arithmetic, self.operator, self.varies), self.varies)
 
     def scan(
         self,
-        step: Callable[[PyTree, AbstractOperator, PyTree], tuple[PyTree, PyTree]],
+        step: Callable[[PyTree, AbstractStep, PyTree], tuple[PyTree, PyTree]],
         carry: PyTree,
         rows: PyTree,
         reverse: bool = False,
@@ -50,9 +54,7 @@ def run_forward(
 ) -> tuple[Message, tuple[Array, Array, Array]]:
     """The prediction for the next block, and each row's prediction, filtered message and scale."""
 
-    def step(
-        predicted: Message, operator: AbstractOperator, density: Array
-    ) -> tuple[Array, PyTree]:
+    def step(predicted: Message, operator: AbstractStep, density: Array) -> tuple[Array, PyTree]:
         weighed = arithmetic.weigh(predicted, density)
         scale = stored(arithmetic.sum(weighed))
         filtered = stored(arithmetic.divide(weighed, scale))
@@ -64,7 +66,7 @@ def run_forward(
 
 def run_backward(
     arithmetic: AbstractArithmetic,
-    transitions: Transitions,
+    backwards: Transitions,
     rows: tuple[Array, Array, Array, Bool[Array, "steps lanes"]],
     ahead: Message,
     tally: Callable[[Message, Message, PyTree], tuple[PyTree, PyTree]],
@@ -78,13 +80,12 @@ def run_backward(
     `tally` makes of a row's β, `ahead` and extras an output and a term of the sums.
     """
 
-    def step(carry: PyTree, backwards: AbstractOperator, row: PyTree) -> tuple[PyTree, PyTree]:
+    def step(carry: PyTree, operator: AbstractStep, row: PyTree) -> tuple[PyTree, PyTree]:
         (ahead, sums), (density, filtered, scale, is_last, extras) = carry, row
-        beta = stored(jnp.where(is_last, arithmetic.one, backwards.apply(arithmetic, ahead)))
+        beta = stored(jnp.where(is_last, arithmetic.one, operator.apply(arithmetic, ahead)))
         beta, ahead = arithmetic.rebalance(filtered, beta, ahead)
         output, terms = tally(beta, ahead, extras)
         behind = arithmetic.divide(arithmetic.times(beta, density), scale)
         return (behind, jax.tree.map(jnp.add, sums, terms)), output
 
-    backwards = Transitions(transitions.operator.transpose(), transitions.varies)
     return backwards.scan(step, (ahead, sums), (*rows, extras), reverse=True)

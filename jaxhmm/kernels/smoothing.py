@@ -16,7 +16,7 @@ from jaxhmm.kernels.messages import Vectors
 from jaxhmm.kernels.plan import COSTLY_STATES
 from jaxhmm.kernels.recursions import run_backward
 from jaxhmm.kernels.schedules import Recursion, Visit, sweep
-from jaxhmm.operators import AbstractOperator
+from jaxhmm.operators import AbstractStep
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Posterior:
     parts: int
     """Sums keep this many equal runs of lanes apart, along their last axis."""
     rows: dict[str, PyTree]
-    transition: AbstractOperator
+    transition: AbstractStep
     """With a first axis of steps, of length 1 if it is constant."""
     filtered: Rows
     beta: Rows
@@ -43,17 +43,17 @@ class Posterior:
         parts = self.parts if per_lane.shape[-1] > 1 else 1
         return per_lane.reshape(*per_lane.shape[:-1], parts, -1)
 
-    def counts(self) -> AbstractOperator:
+    def counts(self) -> AbstractStep:
         """The expected transitions out of these rows."""
         transition, *messages = jax.tree.map(
             self.split, (self.transition, self.filtered, self.after)
         )
         return transition.count(self.arithmetic, *messages)
 
-    def pairs(self) -> AbstractOperator:
+    def pairs(self) -> AbstractStep:
         """The posterior of the transition out of each row."""
 
-        def at_one_step(*step: PyTree) -> AbstractOperator:
+        def at_one_step(*step: PyTree) -> AbstractStep:
             transition, *messages = jax.tree.map(lambda x: x[None, ..., None], step)
             return transition.count(self.arithmetic, *messages)
 
@@ -86,6 +86,7 @@ def smooth_group(
     )
     first, groups = forward.first_message(), 1 if pooled else plan.group
     parts = plan.lanes if plan.stepwise else groups
+    constant_backwards = forward.constant and forward.constant.transpose(arithmetic)
 
     def visit(index: Index, ahead: Message, buffers: PyTree) -> Visit:
         inputs = forward.load(index)
@@ -107,7 +108,8 @@ def smooth_group(
         rows = densities, filtered, scales, remaining == 1
         extras = inputs.rows, transitions.operator if transitions.varies else None, filtered, scales
         through_block = _step_by_step if plan.stepwise else _all_at_once
-        backward = functools.partial(run_backward, arithmetic, transitions, rows, ahead)
+        backwards = constant_backwards or transitions.transpose(arithmetic)
+        backward = functools.partial(run_backward, arithmetic, backwards, rows, ahead)
         behind, values, sums = through_block(backward, summarise, extras, ahead)
 
         # Times the initial distribution, the message at the first row is the posterior there.

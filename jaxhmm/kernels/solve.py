@@ -123,7 +123,9 @@ def _as_batch(chain: Chain, is_batched: Chain, size: int) -> Chain:
             return node
         params, batched_params = all_or_none(node.params, flags.params)
         rows, batched_rows = all_or_none(node.rows, flags.rows)
-        return Term(node.function, params, rows, batched_params, batched_rows, node.padding)
+        return dataclasses.replace(
+            node.with_arrays(params, rows), batched_params=batched_params, batched_rows=batched_rows
+        )
 
     chain = jax.tree.map(batch, chain, is_batched, is_leaf=lambda node: isinstance(node, Term))
     return dataclasses.replace(chain, batch=size)

@@ -2,27 +2,30 @@
 
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from jaxhmm.arithmetic import AbstractArithmetic, Message
-from jaxhmm.operators.base import AbstractOperator
+from jaxhmm.operators.base import AbstractStep
 
 
-class Dense(AbstractOperator):
+class Dense(AbstractStep):
     """`matrix[i, j]` is the weight of moving from i to j."""
 
     matrix: Any  # Weights until the engine encodes them, then an array
 
+    @property
+    def n_states(self) -> int:
+        return len(jax.tree.leaves(self.matrix)[0])
+
     def apply(self, arithmetic: AbstractArithmetic, message: Message) -> Message:
         return arithmetic.contract(self.matrix, message)
 
-    def transpose(self) -> Self:
+    def transpose(self, arithmetic: AbstractArithmetic) -> Self:
         return type(self)(jnp.swapaxes(self.matrix, -3, -2))
 
-    def into(self, states: Int[Array, " lanes"] | int) -> Float[Array, "*steps states lanes"]:
-        if isinstance(states, int):
-            return self.matrix[..., states, :]
+    def into(self, arithmetic: AbstractArithmetic, states: Int[Array, " lanes"]) -> Message:
         columns = states[None, None, :]
         return jnp.take_along_axis(self.matrix, columns, axis=1, mode="promise_in_bounds")[:, 0]
 
