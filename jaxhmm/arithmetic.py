@@ -23,6 +23,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxhmm.idioms import (
+    MANY_STATES,
     SLAB,
     UNROLLED_STATES,
     larger,
@@ -277,7 +278,9 @@ class Bracketed(AbstractScaled):
 
     def certify(self, filtered: Array, scales: Array) -> tuple[Array, Array]:
         lower, upper = filtered[:, 0], filtered[:, 1]
-        gap = self.sum(jnp.abs(upper - lower)) + jnp.abs(scales[:, 1] / scales[:, 0] - 1)
+        gaps = jnp.abs(upper - lower)
+        gaps = stored(gaps) if gaps.shape[-2] >= MANY_STATES else gaps
+        gap = self.sum(gaps) + jnp.abs(scales[:, 1] / scales[:, 0] - 1)
         return lower, jnp.where(gap <= ROUNDINGS * jnp.finfo(gap.dtype).eps, scales[:, 0], jnp.nan)
 
 

@@ -11,6 +11,8 @@ from jaxtyping import Array, PyTree
 # Up to here a reduction over states is written out term by term, which XLA fuses into one loop.
 UNROLLED_STATES = 16
 SLAB = 8
+# From here up, a step is bound by its passes over memory, and not by starting its operations.
+MANY_STATES = 512
 
 Binary = Callable[[Array, Array], Array]
 

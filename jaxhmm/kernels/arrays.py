@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxhmm.arithmetic import Weights
-from jaxhmm.kernels.chain import Chain, Term
+from jaxhmm.kernels.chain import Chain, Term, the_row
 from jaxhmm.kernels.rowwise import PerRow, density_term, varying_transition_term
 from jaxhmm.kernels.transitions import Logits, as_weights, operator_term, refuse_scipy
 from jaxhmm.operators import AbstractOperator, Dense
@@ -37,10 +37,6 @@ def _constant_matrix(values: Array | Logits, _: None) -> Dense:
 
 def _matrix_of_row(_: None, values: Array | Logits) -> Dense:
     return Dense(as_weights(values))
-
-
-def the_row(_: None, row: Array) -> Array:
-    return row
 
 
 def _probabilities(

@@ -15,6 +15,10 @@ from jaxtyping import Array, Int, PyTree
 STATIC = {"static": True}
 
 
+def the_row(_: None, row: Array) -> Array:
+    return row
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Term:

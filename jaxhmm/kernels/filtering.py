@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic, Message, log_softmax, zero_if_impossible
 from jaxhmm.idioms import reduce_states, stored, sum_in_stages
+from jaxhmm.kernels.chain import Term, the_row
 from jaxhmm.kernels.lanes import Index, Lanes
 from jaxhmm.kernels.messages import Vectors
 from jaxhmm.kernels.recursions import Transitions, run_forward
@@ -86,10 +87,13 @@ class Filter:
         initial = arithmetic.encode(self.lanes.evaluate(chain.initial))
         return arithmetic.start(jnp.broadcast_to(initial, shape))
 
+    def _log_densities(self, inputs: Inputs) -> Rows:
+        term = self.lanes.chain.emissions
+        return term.function(self.lanes.params(term), inputs.rows["emissions"])
+
     def advance(self, inputs: Inputs, predicted: Message) -> tuple[Message, Block]:
         """Filter one block from the prediction for its first row."""
-        arithmetic, term = self.arithmetic, self.lanes.chain.emissions
-        logs = term.function(self.lanes.params(term), inputs.rows["emissions"])
+        arithmetic, logs = self.arithmetic, self._log_densities(inputs)
         shifts = stored(zero_if_impossible(reduce_states(jnp.maximum, lax.stop_gradient(logs), -2)))
         densities = arithmetic.from_log(logs - shifts[:, None])
         following, rows = run_forward(arithmetic, inputs.transitions, densities, predicted)
@@ -166,3 +170,27 @@ class Filter:
         buffers = jax.tree.map(lambda x: jnp.empty((n_blocks, *x.shape), x.dtype), shapes)
         filtered = self.run(record, buffers)
         return filtered, recall
+
+    def run_into(
+        self, room: Array
+    ) -> tuple[Filtered, Array, Callable[[Inputs, Array], tuple[Rows, Rows, Array]]]:
+        """Filter into a result's row buffer, which costs no memory and saves refiltering.
+
+        The function gives a block's densities, messages and scales until the result replaces them.
+        """
+        lanes, plan = self.lanes, self.lanes.plan
+
+        def record(_: Message, block: Block, buffers: PyTree) -> tuple[PyTree, None]:
+            index, (room, factors) = block.inputs.block, buffers
+            factors = factors.at[index].set(jnp.stack([block.scales, block.shifts]))
+            return (lanes.write(room, index, block.filtered), factors), None
+
+        def recall(inputs: Inputs, room: Array) -> tuple[Rows, Rows, Array]:
+            scales, shifts = filtered.buffers[1][inputs.block]
+            densities = self.arithmetic.from_log(self._log_densities(inputs) - shifts[:, None])
+            messages = Term(the_row, None, room, batched_rows=room.ndim == 3, padding=0.0)
+            return densities, lanes.read(messages, inputs.block), scales
+
+        factors = jnp.empty((plan.blocks, 2, plan.steps, plan.lanes), room.dtype)
+        filtered = self.run(record, (room, factors))
+        return filtered, filtered.buffers[0], recall

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic, Log
 from jaxhmm.idioms import stored
-from jaxhmm.kernels.chain import Chain, Term
+from jaxhmm.kernels.chain import Chain, Term, the_row
 from jaxhmm.kernels.filtering import Filter
 from jaxhmm.kernels.jobs import WITH_BACKWARD
 from jaxhmm.kernels.lanes import Lanes, Outcome, over_groups
@@ -61,7 +61,7 @@ class Gradient(AbstractJob):
                     sums["transition"] = posterior.counts()
                 return rows, sums
 
-            smoothed = smooth_group(Filter(lanes, arithmetic), statistics, buffers, pooled)
+            smoothed = smooth_group(Filter(lanes, arithmetic), statistics, buffers, pooled, room)
             first = smoothed.first_probs
             sums = smoothed.sums | {"initial": first.sum(0, keepdims=True) if pooled else first}
             own, shared = ({}, sums) if pooled else (sums, {})
@@ -70,6 +70,9 @@ class Gradient(AbstractJob):
             )
 
         buffers = {name: pullback.row_buffers(chain) for name, pullback in varying.items()}
+        by_rows = buffers.get("emissions")
+        has_room = chain.emissions.function is the_row and isinstance(by_rows, jax.Array)
+        room = "emissions" if has_room else None
         rows, (log_likelihood, own), settled, shared = over_groups(chain, plan, group, buffers)
         sums, possible = own | shared, log_likelihood != -jnp.inf
         possible = possible.all(keepdims=True) if pooled else possible

@@ -147,12 +147,13 @@ class Smooth(AbstractJob):
             def statistics(posterior: Posterior) -> tuple[PyTree, PyTree]:
                 pairs = pairs_of(posterior) if self.pairs or by_row else None
                 probs = self._summarise(denoise(posterior.probs))
-                rows = probs, denoise(pairs) if self.pairs else None
+                rows = {"rows": probs, "pairs": denoise(pairs) if self.pairs else None}
                 if by_row:
                     return rows, jax.tree.map(lambda x: posterior.split(x).sum((0, -1)), pairs)
                 return rows, posterior.counts()
 
-            smoothed = smooth_group(Filter(lanes, arithmetic), statistics, buffers)
+            room = None if self.summary else "rows"
+            smoothed = smooth_group(Filter(lanes, arithmetic), statistics, buffers, room=room)
             counts = smoothed.sums
             if not term.varies and not isinstance(one_step, AbstractStep):
                 operator = term.function(term.params_of(lanes.sequences), None)
@@ -162,9 +163,10 @@ class Smooth(AbstractJob):
             per_sequence = smoothed.log_likelihood, denoise(counts)
             return Outcome(smoothed.buffers, per_sequence, smoothed.settled)
 
-        (rows, pairs), (log_likelihood, counts), settled, _ = over_groups(
+        buffers, (log_likelihood, counts), settled, _ = over_groups(
             chain, plan, group, self._buffers(chain, one_step)
         )
+        rows, pairs = buffers["rows"], buffers["pairs"]
         probs: Any = None if self.summary else rows
         result = SmoothResult(log_likelihood, probs, counts, pairs, rows if self.summary else None)
         return Answer(result, log_likelihood, settled)
@@ -178,10 +180,11 @@ class Smooth(AbstractJob):
         row = jax.ShapeDtypeStruct((chain.n_states,), chain.dtype)
         row = row if self.summary is None else jax.eval_shape(self.summary, row)
         rows = jax.tree.map(lambda x: chain.row_buffer(*x.shape).astype(x.dtype), row)
-        if not self.pairs:
-            return rows, None
-        n_moves = chain.n_steps - 1
-        return rows, jax.tree.map(lambda x: chain.row_buffer(*x.shape, n_rows=n_moves), one_step)
+        pairs = jax.tree.map(
+            lambda x: chain.row_buffer(*x.shape, n_rows=chain.n_steps - 1),
+            one_step if self.pairs else None,
+        )
+        return {"rows": rows, "pairs": pairs}
 
 
 def _one_step(chain: Chain) -> AbstractOperator:

@@ -33,7 +33,7 @@ class Lanes:
 
     def __post_init__(self) -> None:
         plan, blocks = self.plan, self.plan.blocks
-        if self.chain.lengths is not None and blocks > 1:
+        if self.chain.lengths is not None and blocks > 1 and not plan.is_transposable:
             blocks = jnp.maximum(1, -(-self.lengths.max() // (plan.chunks * plan.steps)))
         self.blocks: Index = blocks
         """How many blocks a lane needs for the group's longest sequence."""
@@ -102,7 +102,7 @@ class Lanes:
             values = jnp.moveaxis(values, 0, -1)
             values = row_major(values) if values.shape[-1] > 1 else values
             if is_alone and not self.is_whole:  # past its end are only its own rows again
-                return stored(values)
+                return values if self.plan.is_wide else stored(values)
             return stored(
                 jnp.where(jnp.expand_dims(real, range(1, values.ndim - 1)), values, padding)
             )
@@ -138,8 +138,12 @@ class Lanes:
                 return jnp.where(real, value, buffer)
             flat = lax.collapse(buffer, 0, axes)
             rows = flat.at[jnp.where(real, position, len(flat))]
+            value = value if self.plan.is_wide else stored(value)
             flat = rows.set(
-                jnp.moveaxis(stored(value), -1, 1), mode="drop", wrap_negative_indices=False
+                jnp.moveaxis(value, -1, 1),
+                mode="drop",
+                wrap_negative_indices=False,
+                unique_indices=self.plan.is_transposable,  # or each derivative copies the buffer
             )
             return flat.reshape(buffer.shape)
 

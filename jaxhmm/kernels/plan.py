@@ -58,6 +58,10 @@ class Plan:
     """Whether statistics add up lane by lane in the backward loop, or by products after it."""
     is_small: bool = False
     """Whether starting each operation would take longer than running it."""
+    is_wide: bool = False
+    """Whether a step is bound by its passes over the states, of which there are very many."""
+    is_transposable: bool = False
+    """Whether every block is visited, however early the rows end."""
 
     @property
     def lanes(self) -> int:
@@ -77,7 +81,7 @@ def _parts(total: int, size: int) -> int:
     return max(1, -(-total // size))
 
 
-def _row_size(chain: Chain) -> int:
+def row_size(chain: Chain) -> int:
     """The size of the largest array that a block holds for each row of a lane."""
     n_values = chain.transition.n_values or chain.n_states**2
     return max(chain.n_states, n_values) if chain.transition.varies else chain.n_states
@@ -86,14 +90,11 @@ def _row_size(chain: Chain) -> int:
 def _wide_plan(chain: Chain, schedule: Schedule, budget: Budget) -> Plan:
     """With many states these fill the vector registers, and lanes would only crowd the cache."""
     chunks = min(VECTOR, math.isqrt(chain.n_steps) + 1) if schedule == "chunked" else 1
-    chunk_length, row_size = _parts(chain.n_steps, chunks), _row_size(chain) * chunks
+    chunk_length, width = _parts(chain.n_steps, chunks), row_size(chain) * chunks
     # Short blocks stay in cache, but each leaves a checkpoint. At the root, both take like room.
     size = chain.n_steps * chain.n_states
-    for_room = min(_parts(size, CHECKPOINTS), math.isqrt(size // row_size))
-    steps = max(SHORTEST_WIDE_BLOCK, for_room, budget.block // row_size)
-    import os
-
-    steps = int(os.environ.get("STEPS", steps))
+    for_room = min(_parts(size, CHECKPOINTS), math.isqrt(size // width))
+    steps = max(SHORTEST_WIDE_BLOCK, for_room, budget.block // width)
     blocks = _parts(chunk_length, steps)
     schedule = "chunked" if chunks > 1 else "sequential"
     return Plan(
@@ -102,8 +103,8 @@ def _wide_plan(chain: Chain, schedule: Schedule, budget: Budget) -> Plan:
         chunks,
         blocks,
         _parts(chunk_length, blocks),
-        can_store=bool(os.environ.get("STORE")),
-        stepwise=bool(os.environ.get("STEPWISE")),
+        can_store=False,
+        is_wide=True,
     )
 
 
@@ -145,8 +146,8 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
         chunks = min(VECTOR, math.isqrt(n_steps) + 1)
 
     chunk_length = _parts(n_steps, chunks)
-    row_size = _row_size(chain)
-    steps = min(LONGEST_BLOCK, budget.block // (row_size * group * chunks))
+    width = row_size(chain)
+    steps = min(LONGEST_BLOCK, budget.block // (width * group * chunks))
     if schedule == "chunked":
         steps = min(steps, chunk_length // BLOCKS_PER_CHUNK)
     blocks = _parts(chunk_length, max(SHORTEST_BLOCK, steps))
@@ -159,7 +160,7 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
         blocks,
         steps,
         can_store=n_steps * n_states * group <= budget.storage,
-        is_small=on_cpu and blocks == 1 and n_rows * row_size <= 2**14,
+        is_small=on_cpu and blocks == 1 and n_rows * width <= 2**14,
         stepwise=n_states <= (UNROLLED_STATES if chunks == 1 else UNROLLED_STATES // 2),
     )
 
@@ -170,5 +171,8 @@ def exact_plan(chain: Chain, plan: Plan) -> Plan:
 
 
 def differentiable_plan(chain: Chain) -> Plan:
-    """Everything in one block, so that no loop has a dynamic length and JAX can transpose it."""
+    """No loop may have a dynamic length, or JAX could not transpose it. One block needs none."""
+    plan = make_plan(chain, "sequential")
+    if plan.is_wide:
+        return dataclasses.replace(plan, is_wide=False, is_transposable=True)
     return Plan("sequential", chain.n_sequences, 1, 1, chain.n_steps)

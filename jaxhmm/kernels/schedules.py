@@ -84,7 +84,10 @@ def _walk(lanes: Lanes, recursion: Recursion, start: Visit, begin: Index, end: I
         sums, errors = add_compensated(so_far.sums, errors, new.sums)
         return position + 1, Visit(new.message, new.buffers, sums), errors
 
-    return lax.while_loop(unfinished, visit, (jnp.int32(begin), start, start.sums))[1]
+    state = jnp.int32(begin), start, start.sums
+    if lanes.plan.is_transposable:
+        return lax.fori_loop(begin, end, lambda _, x: jax.checkpoint(visit)(x), state)[1]
+    return lax.while_loop(unfinished, visit, state)[1]
 
 
 def _hand_over(lanes: Lanes, recursion: Recursion, exits: Array) -> Array:

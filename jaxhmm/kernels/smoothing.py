@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic, Message
-from jaxhmm.kernels.filtering import Filter, Rows
+from jaxhmm.kernels.filtering import Filter, Filtered, Inputs, Rows
 from jaxhmm.kernels.lanes import Index
 from jaxhmm.kernels.messages import Vectors
 from jaxhmm.kernels.plan import COSTLY_STATES
@@ -75,23 +75,26 @@ class Smoothed(NamedTuple):
 def smooth_group(
     forward: Filter,
     statistics: Callable[[Posterior], tuple[PyTree, PyTree]],
-    buffers: PyTree,
+    buffers: dict[str, PyTree],
     pooled: bool = False,
+    room: str | None = None,
 ) -> Smoothed:
-    """Run `statistics` on the posterior of all rows. It gives values for the buffers, and sums."""
+    """Run `statistics` on the posterior of all rows. It gives values for the buffers, and sums.
+
+    `room` is the key of a buffer with a number for each state, if there is one.
+    """
     lanes, plan, arithmetic = forward.lanes, forward.lanes.plan, forward.arithmetic
-    forward_pass, recall = forward.run_and_recall(
-        lambda block: (block.densities, block.filtered, block.scales),
-        plan.keeps(lanes.chain.n_states > COSTLY_STATES),
-    )
+    forward_pass, buffers, recall = _filter(forward, buffers, room)
     first, groups = forward.first_message(), 1 if pooled else plan.group
     parts = plan.lanes if plan.stepwise else groups
+    # In the short blocks of a wide plan, a correction by mere roundings is not worth a step.
+    may_drift = not (plan.is_wide and plan.chunks == 1 and first.dtype == jnp.float64)
     constant_backwards = forward.constant and forward.constant.transpose(arithmetic)
 
     def visit(index: Index, ahead: Message, buffers: PyTree) -> Visit:
         inputs = forward.load(index)
         transitions, remaining = inputs.transitions, inputs.remaining
-        densities, filtered, scales = recall(inputs)
+        densities, filtered, scales = recall(inputs, buffers)
 
         def summarise(beta: Rows, after: Rows, extras: PyTree) -> tuple[PyTree, PyTree]:
             rows, varying, filtered, scales = extras
@@ -101,8 +104,10 @@ def smooth_group(
             return values, (arithmetic.leaked(beta, scales).sum(0), sums)
 
         # Scale the incoming message so that the last row's probabilities sum to 1.
-        joint = arithmetic.times(transitions.last().apply(arithmetic, filtered[-1]), ahead)
-        total = jnp.where(remaining[-1] > 1, arithmetic.sum(joint), arithmetic.one)
+        total = jnp.full_like(scales[-1], arithmetic.one)
+        if may_drift:
+            joint = arithmetic.times(transitions.last().apply(arithmetic, filtered[-1]), ahead)
+            total = jnp.where(remaining[-1] > 1, arithmetic.sum(joint), total)
         ahead = jnp.where(remaining[-1] > 1, arithmetic.divide(ahead, total), arithmetic.zero)
 
         rows = densities, filtered, scales, remaining == 1
@@ -131,6 +136,21 @@ def smooth_group(
     exact = settled & (leaked <= arithmetic.noise(leaked.dtype) / 2)
     log_likelihood = jnp.where(exact, forward_pass.log_likelihood, jnp.nan)
     return Smoothed(log_likelihood, buffers, jax.tree.map(by_group, sums), first_probs, settled)
+
+
+def _filter(
+    forward: Filter, buffers: dict[str, PyTree], room: str | None
+) -> tuple[Filtered, dict[str, PyTree], Callable[[Inputs, PyTree], PyTree]]:
+    """The forward pass, and a way to get any block's densities, filtered messages and scales."""
+    plan = forward.lanes.plan
+    if room and plan.is_wide and plan.chunks == 1:  # a chunk's repair would need the rows again
+        filtered, messages, read = forward.run_into(buffers[room])
+        return filtered, buffers | {room: messages}, lambda inputs, now: read(inputs, now[room])
+    filtered, recall = forward.run_and_recall(
+        lambda block: (block.densities, block.filtered, block.scales),
+        plan.keeps(forward.lanes.chain.n_states > COSTLY_STATES),
+    )
+    return filtered, buffers, lambda inputs, _: recall(inputs)
 
 
 def _all_at_once(backward: Callable, summarise: Callable, extras: PyTree, _: Message) -> PyTree:

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, PyTree
 from jaxhmm.arithmetic import AbstractArithmetic
 from jaxhmm.idioms import as_one_kernel
 from jaxhmm.kernels.chain import Chain, Term
+from jaxhmm.kernels.memory import check_fits
 from jaxhmm.kernels.plan import Plan, Schedule, exact_plan, make_plan
 from jaxhmm.precision import is_traced
 
@@ -61,6 +62,8 @@ def _retry(needed: Bool[Array, ""], first: Attempt, second: Callable[[], Attempt
 def _climb(job: AbstractJob, schedule: Schedule, fallbacks: bool, chain: Chain) -> PyTree:
     plan = make_plan(chain, schedule)
     *faster, safest = job.arithmetics
+    first_tried = safest if plan.schedule == "associative" else job.arithmetics[0]
+    check_fits(chain, plan, lambda: attempt.eval_shape(job, plan, first_tried, chain))
 
     def exactly(arithmetic: AbstractArithmetic) -> Attempt:
         return attempt(job, exact_plan(chain, plan), arithmetic, chain)

@@ -1,13 +1,122 @@
-"""The stationary distribution of a transition matrix."""
+"""The stationary distribution of a transition matrix or operator."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxhmm.arithmetic import Log, log_softmax
+from jaxhmm.arithmetic import Log, log_softmax, safe_log
+from jaxhmm.kernels.transitions import as_operator, refuse_scipy
+from jaxhmm.operators import AbstractStep, Dense, Pattern
+from jaxhmm.operators.base import Moves, encode
+from jaxhmm.operators.products import SideBySide
+from jaxhmm.precision import as_array, float_dtype, in_precision_of, is_traced
+
+MOST_LOST = 1e-5  # a row that falls short of 1 by more than this loses mass
+
+
+def stationary(transition: Any) -> Float[Array, " states"]:
+    """The distribution that a matrix or an operator leaves unchanged. It is differentiable.
+
+    If there is not exactly one, this raises an error, or gives NaN where it is traced.
+    """
+
+    def compute(transition: Any) -> Array:
+        return jnp.exp(log_stationary_of(_as_operator(transition)))
+
+    transition = as_array(transition) if isinstance(transition, list) else transition
+    probs = in_precision_of(_first_array(transition), compute, transition)
+    if not is_traced(probs) and np.isnan(probs).any():
+        raise ValueError(
+            "transition has no single stationary distribution that can be computed. Either it has "
+            "several groups of states that are never left, or every group loses mass, or its "
+            "groups are linked so weakly that rounding hides their shares."
+        )
+    return probs
+
+
+def _first_array(transition: Any) -> Any:
+    refuse_scipy(transition)
+    return as_array(jax.tree.leaves(transition)[0])
+
+
+def _as_operator(transition: Any) -> Any:
+    return as_operator(transition, float_dtype(_first_array(transition)))
+
+
+@jax.jit
+def log_stationary_of(transition: Any) -> Float[Array, " states"]:
+    """The logarithm of an operator's stationary distribution, or NaN."""
+    operator = _as_operator(transition)
+    dtype = float_dtype(_first_array(operator))
+    with_lane = jax.tree.map(lambda x: x[..., None].astype(dtype), operator)
+    return _of_step(encode(Log(), with_lane, varies=False))
+
+
+def _of_step(step: AbstractStep) -> Float[Array, " states"]:
+    if isinstance(step, SideBySide):
+        return functools.reduce(jnp.add.outer, map(_of_step, step.factors)).ravel()
+    if isinstance(step, Dense):
+        logs = log_stationary(step.matrix[..., 0])
+        loses_mass = (logs > -jnp.inf) & (Log().sum(step.matrix)[:, 0] < -MOST_LOST)
+        return jnp.where(loses_mass.any(), jnp.nan, logs)
+    probs = _of_moves(step.moves(), step.n_states)[: step.n_states]
+    return safe_log(probs / probs.sum())
+
+
+def _on_host(function: Callable[..., np.ndarray], *arrays: Array) -> Array:
+    """Call NumPy code whose result is like its last argument.
+
+    Arrays travel as bits, since the callback's thread may not have float64 enabled.
+    """
+    dtype, size = arrays[-1].dtype, len(arrays[-1])
+
+    def on_bits(*bits: Any) -> np.ndarray:
+        numbers = (np.ravel(x).view(dtype).astype(float) for x in map(np.asarray, bits))
+        return function(*numbers).astype(dtype).view(np.uint16).reshape(size, -1)
+
+    shape = jax.ShapeDtypeStruct((size, dtype.itemsize // 2), np.uint16)
+    bits = (lax.bitcast_convert_type(x, np.uint16) for x in arrays)
+    result = jax.pure_callback(on_bits, shape, *bits, vmap_method="sequential")
+    return lax.bitcast_convert_type(result, dtype)
+
+
+def _of_moves(moves: Moves, n_states: int) -> Array:
+    """π as the solution of `(πA, π·1) = (0, 1)`, a linear system that JAX can differentiate."""
+    from jaxhmm.kernels.balance import Balance, NoAnswerError  # scipy.sparse is slow to import
+
+    n, probs = max(n_states, int(moves.targets.max()) + 1), jnp.exp(moves.weights)
+    fixed = lax.stop_gradient(probs)
+
+    @functools.lru_cache(maxsize=1)  # the derivatives reuse the value's factorisation
+    def balance(values: bytes) -> Balance | None:
+        try:
+            return Balance(np.frombuffer(values), moves.sources, moves.targets, n, MOST_LOST)
+        except NoAnswerError:
+            return None
+
+    def solve(transposed: bool, _: Any, b: Array) -> Array:
+        def on_host(values: np.ndarray, b: np.ndarray) -> np.ndarray:
+            solver = balance(values.tobytes())
+            return np.full_like(b, np.nan) if solver is None else solver.solve(b, transposed)
+
+        return _on_host(on_host, fixed, b)
+
+    # One equation is redundant, so a spare last unknown makes the system square.
+    def product(x: Array) -> Array:
+        sources, targets = (Pattern(indices).load() for indices in moves[:2])
+        flows = jnp.where(sources == targets, 0, x[sources] * probs)
+        balances = jnp.full(n, x[-1]).at[sources].add(flows).at[targets].add(-flows)
+        return jnp.append(balances, x[:-1].sum())
+
+    b = jnp.zeros(n + 1, probs.dtype).at[-1].set(1)
+    solvers = (functools.partial(solve, transposed) for transposed in (False, True))
+    return lax.custom_linear_solve(product, b, *solvers)[:-1]
 
 
 def reached_from_all(allowed: Bool[Any, "states states"]) -> Bool[Any, " states"]:

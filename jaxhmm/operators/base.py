@@ -7,9 +7,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic, Log, Message, Weights, zero_if_impossible
+from jaxhmm.idioms import MANY_STATES, SLAB, stored
 from jaxhmm.operators import weights
 from jaxhmm.precision import in_precision_of
 
@@ -19,7 +21,7 @@ class Moves(NamedTuple):
 
     sources: Int[np.ndarray, " moves"]
     targets: Int[np.ndarray, " moves"]
-    probs: Float[Array, " moves"]
+    weights: Float[Array, " moves"]
 
 
 def _one_or_all(arrays: list[Any]) -> Any:
@@ -80,7 +82,7 @@ class AbstractOperator(eqx.Module):
             logits = jnp.where(old == -jnp.inf, -jnp.inf, logits)
             total = jnp.minimum(weights.log_totals(jnp.asarray(old, logits.dtype), labels), 0)
             shares = logits - zero_if_impossible(weights.log_totals(logits, labels))
-            return Weights(shares + jax.lax.stop_gradient(total), is_log=True)
+            return Weights(shares + lax.stop_gradient(total), is_log=True)
 
         def compute(new: list[Array], old: list[Array]) -> list[Weights]:
             return list(map(softmax, new, old, self.row_labels()))
@@ -142,26 +144,46 @@ class AbstractStep(AbstractOperator):
         *_, sequences, chunks = before.shape
 
         def as_lanes(x: Array) -> Array:
-            return jnp.broadcast_to(x, (*x.shape[:-2], sequences, chunks)).reshape(
-                *x.shape[:-2], -1
-            )
+            x = jnp.broadcast_to(x, (*x.shape[:-2], sequences, chunks))
+            return lax.collapse(x, x.ndim - 2)
 
-        # The count is the derivative of the posterior's mass by the value's logarithm.
-        def mass(steps: Self) -> Array:
-            by_step = as_lanes(before).reshape(len(jax.tree.leaves(steps)[0]), -1, *shape)
-            moved = jax.vmap(lambda step, x: step.apply(arithmetic, x))(steps, by_step)
-            joint = arithmetic.times(moved.reshape(-1, *shape), as_lanes(after))
+        def add_step(total: Self, row: PyTree) -> tuple[Self, None]:
+            step = first if row[0] is None else row[0].per_state()
+            return jax.tree.map(jnp.add, total, step.count_once(arithmetic, *row[1:])), None
+
+        steps, *messages = jax.tree.map(as_lanes, (self, before, after))
+        varies = len(jax.tree.leaves(steps)[0]) > 1
+        first, add_up = jax.vjp(type(self).per_state, jax.tree.map(lambda x: x[0], steps))
+        total, _ = lax.scan(
+            add_step,
+            jax.tree.map(jnp.zeros_like, first),
+            (steps if varies else None, *messages),
+            unroll=SLAB if before.shape[1] >= MANY_STATES else 1,
+        )
+        (counts,) = add_up(stored(total))
+        return jax.tree.map(lambda x: x.reshape(*x.shape[:-1], sequences, chunks).sum(-1), counts)
+
+    def count_once(self, arithmetic: AbstractArithmetic, before: Message, after: Message) -> Self:
+        """One step's counts in each lane: the derivative of its mass by each value's logarithm."""
+
+        def mass(step: Self) -> Array:
+            joint = arithmetic.times(step.apply(arithmetic, before), after)
             return arithmetic.to_linear(joint).sum()
 
-        shape, steps = (before.shape[1], sequences * chunks), jax.tree.map(as_lanes, self)
-        counts = jax.tree.map(arithmetic.by_logarithm, steps, jax.grad(mass)(steps))
-        return jax.tree.map(
-            lambda x: x.reshape(*x.shape[:-1], sequences, chunks).sum((0, -1)), counts
-        )
+        return jax.tree.map(arithmetic.by_logarithm, self, jax.grad(mass)(self))
+
+    def per_state(self) -> Self:
+        """The same operator with a copy of each shared value for every state, if that is possible.
+
+        Its counts can be added up over several steps at once, and over the states only then.
+        """
+        return self
 
     def moves(self) -> Moves:
-        """Every move, given probabilities in one lane. Only `stationary` needs it."""
-        raise TypeError(f"{type(self).__name__} needs the method `moves` for this.")
+        """Every move, given values in one lane. Only `stationary` needs it."""
+        raise TypeError(
+            f"{type(self).__name__} needs the method `moves` for a stationary distribution."
+        )
 
 
 def encode(arithmetic: AbstractArithmetic, operator: AbstractOperator, varies: bool) -> Any:

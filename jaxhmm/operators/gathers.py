@@ -114,6 +114,8 @@ class Gathers(AbstractStep):
         return self.tables.n_states
 
     def apply(self, arithmetic: AbstractArithmetic, message: Message) -> Message:
+        if message.ndim > 2:  # XLA gathers from several layers at once far more slowly
+            return jnp.stack([self.apply(arithmetic, layer) for layer in message])
         moved = jnp.full_like(message, arithmetic.zero)
         for k, (table, weights) in enumerate(zip(self.tables.incoming, self.weights, strict=True)):
             sources = table.sources.load()
@@ -135,6 +137,14 @@ class Gathers(AbstractStep):
         places = _reordering(tables.incoming, tables.outgoing, len(tables.sources.host))
         return type(self)(tuple(_take(weights, p.load()) for p in places), tables.reversed())
 
+    def count_once(self, arithmetic: AbstractArithmetic, before: Message, after: Message) -> Self:
+        def in_table(table: Table, weights: Array) -> Array:
+            ahead = after if table.states is None else _take(after, table.states.load())
+            moved = arithmetic.times(_take(before, table.sources.load()), weights)
+            return arithmetic.to_linear(arithmetic.times(moved, ahead))
+
+        return type(self)(tuple(map(in_table, self.tables.incoming, self.weights)), self.tables)
+
     def into(self, arithmetic: AbstractArithmetic, states: Int[Array, " lanes"]) -> Message:
         lanes = jnp.arange(len(states))
         column = jnp.full((self.n_states, len(states)), arithmetic.zero, self.weights[0].dtype)
@@ -151,5 +161,5 @@ class Gathers(AbstractStep):
         tables = self.tables
         places = np.concatenate([table.moves.host.ravel() for table in tables.incoming])
         real = np.flatnonzero(places < len(tables.sources.host))
-        probs = jnp.concatenate([weights.ravel() for weights in self.weights])[real]
-        return Moves(tables.sources.host[places[real]], tables.targets.host[places[real]], probs)
+        weights = jnp.concatenate([x.ravel() for x in self.weights])[Pattern(real).load()]
+        return Moves(tables.sources.host[places[real]], tables.targets.host[places[real]], weights)

@@ -29,13 +29,16 @@ class InTurn(AbstractStep):
     def transpose(self, arithmetic: AbstractArithmetic) -> Self:
         return type(self)(tuple(stage.transpose(arithmetic) for stage in self.stages[::-1]))
 
+    def per_state(self) -> Self:
+        return type(self)(tuple(stage.per_state() for stage in self.stages))
+
     def moves(self) -> Moves:
         """Those of a chain with a copy of the states for each stage, as their product is large."""
         n, each = self.n_states, [stage.moves() for stage in self.stages]
         return Moves(
             np.concatenate([m.sources + n * k for k, m in enumerate(each)]),
             np.concatenate([m.targets + n * ((k + 1) % len(each)) for k, m in enumerate(each)]),
-            jnp.concatenate([m.probs for m in each]),
+            jnp.concatenate([m.weights for m in each]),
         )
 
 

@@ -105,7 +105,8 @@ class Shifts(AbstractStep):
         cells = grid.where_open(message.reshape(*message.shape[:-2], *grid.shape, -1), zero)
         sources = grid.neighbours(cells, _opposite(self.offsets), zero, zero)
         moved = arithmetic.add(list(map(arithmetic.times, sources, self.weights)))
-        return grid.where_open(moved, zero).reshape(message.shape)
+        # Fused with the reshaping, the sum would find each cell by a division.
+        return stored(grid.where_open(moved, zero)).reshape(message.shape)
 
     def transpose(self, arithmetic: AbstractArithmetic) -> Self:
         # A weight that rolls around an edge which is not wrapped only ever meets a zero.
@@ -116,12 +117,16 @@ class Shifts(AbstractStep):
         ]
         return type(self)(tuple(weights), offsets, self.grid)
 
+    def per_state(self) -> Self:
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (*self.grid.shape, x.shape[-1])), self)
+
     def moves(self) -> Moves:
         grid = self.grid
         with jax.ensure_compile_time_eval():
             cells = grid.where_open(jnp.arange(grid.size).reshape(*grid.shape, 1), -1)
             sources = np.stack(grid.neighbours(cells, _opposite(self.offsets), -1, -1))
         targets = np.broadcast_to(cells, sources.shape)
-        probs = jnp.stack([jnp.broadcast_to(weight, cells.shape) for weight in self.weights])
+        weights = jnp.stack([jnp.broadcast_to(weight, cells.shape) for weight in self.weights])
         exists = (sources >= 0) & (targets >= 0)
-        return Moves(sources[exists], targets[exists], probs.ravel()[np.flatnonzero(exists)])
+        places = Pattern(np.flatnonzero(exists)).load()
+        return Moves(sources[exists], targets[exists], weights.ravel()[places])
