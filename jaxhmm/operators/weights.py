@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Int, PyTree
 
-from jaxhmm.arithmetic import Weights, safe_log, zero_if_impossible
+from jaxhmm.arithmetic import Log, Weights, safe_log, zero_if_impossible
 from jaxhmm.operators.pattern import Pattern
 from jaxhmm.precision import as_array
 
@@ -80,7 +80,11 @@ def check_rows(name: str, weights: Weights, labels: np.ndarray) -> None:
 
 def log_totals(logs: Array, labels: np.ndarray) -> Array:
     """For each entry, the logarithm of the sum of all that share its label."""
-    rows, n_rows = Pattern(labels.ravel().astype(np.int32)).load(), int(labels.max()) + 1
+    flat, n_rows = labels.ravel(), int(labels.max()) + 1
+    if np.array_equal(flat, np.arange(n_rows).repeat(len(flat) // n_rows)):  # no need to scatter
+        by_row = logs.reshape(n_rows, -1)
+        return jnp.broadcast_to(Log().sum(by_row, -1)[:, None], by_row.shape).reshape(logs.shape)
+    rows = Pattern(flat.astype(np.int32)).load()
     peaks = jax.ops.segment_max(lax.stop_gradient(logs).ravel(), rows, n_rows)
     shifts = zero_if_impossible(peaks)
     sums = jax.ops.segment_sum(jnp.exp(logs.ravel() - shifts[rows]), rows, n_rows)

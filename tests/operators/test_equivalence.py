@@ -93,7 +93,7 @@ def test_drawn_paths(rng, name):
 def varying(rng, name):
     """An operator whose logits are looked up by the hour and scaled by a covariate."""
     operator, matrix = CASES[name](rng)
-    table = jax.tree.map(lambda x: rng.normal(size=(3, *x.shape)), operator.values)
+    table = jax.tree.map(lambda x: jnp.array(rng.normal(size=(3, *x.shape))), operator.values)
 
     def of_row(table, row):
         logits = jax.tree.map(lambda x: x[row["hour"]] * jnp.log(row["x"]), table)
@@ -175,7 +175,7 @@ def test_a_padded_batch_of_per_row_functions(rng, name):
 
     gradient = jax.grad(lambda p: jh.log_likelihood(*problem(p), lengths=lengths).sum())(params)
     slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, gradient, direction)))
-    assert_allclose(slope, oracles.central_differences(total, 0.0), rtol=1e-7)
+    assert_allclose(slope, oracles.central_differences(lambda x: total(x[0]), [0.0])[0], rtol=1e-7)
 
     def summary(probs):
         return {"mean": probs @ np.arange(n), "mode": probs.argmax()}
@@ -230,7 +230,7 @@ def test_stationary(rng, name):
     slope = jax.grad(lambda power: stationary(tilted(power)) @ scores)
     assert_allclose(slope(1.0), oracles.central_differences(expected, 1.0) @ scores, rtol=1e-6)
     if name == "banded":
-        second = oracles.central_differences(slope, 1.0)
+        second = oracles.central_differences(lambda x: slope(x[0]), [1.0])[0]
         assert_allclose(jax.jacfwd(slope)(1.0), second, rtol=1e-6)
 
 
