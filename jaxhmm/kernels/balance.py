@@ -69,7 +69,7 @@ class Balance:
         return (1 - DAMPING) * x + DAMPING * (moved + b) / self.leaving
 
     def _iterate(self) -> np.ndarray | None:
-        """Run from two starts until they agree. In a slow chain, a small residual proves nothing."""
+        """Run from two starts until they agree, as a small residual may only mean slow mixing."""
         one, every = np.eye(1, len(self.states))[0] / self.leaving[0], 1 / self.leaving
         for sweep in range(1, MOST_SWEEPS):
             one, every = (self._sweep(x, 0, False) for x in (one, every))
@@ -91,7 +91,7 @@ class Balance:
             except RuntimeError as error:
                 raise NoAnswerError("it mixes too slowly") from error
 
-        diagonal = scipy.sparse.diags_array
+        diagonal: Any = scipy.sparse.diags_array
         fading = without_pivoting(diagonal(self.leaving * (1 + 1e-10)) - self.moves)
         anchor = np.argmax(fading.solve(np.ones_like(self.leaving), "T") * self.leaving)
         del fading

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 
 import jax
 
-from jaxhmm.idioms import UNROLLED_STATES
+from jaxhmm.idioms import SLAB, UNROLLED_STATES
 from jaxhmm.kernels.chain import Chain
 
 Schedule = Literal["auto", "sequential", "chunked", "associative"]
@@ -95,17 +95,10 @@ def _wide_plan(chain: Chain, schedule: Schedule, budget: Budget) -> Plan:
     size = chain.n_steps * chain.n_states
     for_room = min(_parts(size, CHECKPOINTS), math.isqrt(size // width))
     steps = max(SHORTEST_WIDE_BLOCK, for_room, budget.block // width)
-    blocks = _parts(chunk_length, steps)
+    steps = min(chunk_length, steps - steps % SLAB or steps)  # counts add up a slab at a time
     schedule = "chunked" if chunks > 1 else "sequential"
-    return Plan(
-        schedule,
-        1,
-        chunks,
-        blocks,
-        _parts(chunk_length, blocks),
-        can_store=False,
-        is_wide=True,
-    )
+    blocks = _parts(chunk_length, steps)
+    return Plan(schedule, 1, chunks, blocks, steps, can_store=False, is_wide=True)
 
 
 def make_plan(chain: Chain, schedule: Schedule) -> Plan:

@@ -115,8 +115,8 @@ def _of_moves(moves: Moves, n_states: int) -> Array:
         return jnp.append(balances, x[:-1].sum())
 
     b = jnp.zeros(n + 1, probs.dtype).at[-1].set(1)
-    solvers = (functools.partial(solve, transposed) for transposed in (False, True))
-    return lax.custom_linear_solve(product, b, *solvers)[:-1]
+    forwards, backwards = functools.partial(solve, False), functools.partial(solve, True)
+    return lax.custom_linear_solve(product, b, forwards, backwards)[:-1]
 
 
 def reached_from_all(allowed: Bool[Any, "states states"]) -> Bool[Any, " states"]:

@@ -1,7 +1,7 @@
 """What users and the engine ask of a transition operator."""
 
 import abc
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -38,7 +38,13 @@ class AbstractOperator(eqx.Module):
     `AbstractStep`.
     """
 
-    n_states: eqx.AbstractVar[int]
+    if TYPE_CHECKING:  # a checker would take the abstract variable for the first field
+
+        @property
+        def n_states(self) -> int: ...
+
+    else:
+        n_states: eqx.AbstractVar[int]
 
     @abc.abstractmethod
     def lay_out(self, arithmetic: AbstractArithmetic) -> "AbstractStep":

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from jaxhmm.arithmetic import AbstractArithmetic, Weights
@@ -24,13 +23,15 @@ class Kronecker(AbstractOperator):
     """
 
     factors: tuple[AbstractOperator, ...]
-    n_states: int = eqx.field(static=True)
 
     def __init__(self, *factors: Any, log: bool = False):
         if not factors:
             raise ValueError("Kronecker needs at least one factor.")
         self.factors = tuple(_as_operator(factor, log) for factor in factors)
-        self.n_states = math.prod(factor.n_states for factor in self.factors)
+
+    @property
+    def n_states(self) -> int:
+        return math.prod(factor.n_states for factor in self.factors)
 
     def lay_out(self, arithmetic: AbstractArithmetic) -> AbstractStep:
         return SideBySide(tuple(factor.lay_out(arithmetic) for factor in self.factors))

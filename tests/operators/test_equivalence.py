@@ -36,7 +36,7 @@ def close(actual, desired):
 
 
 def by_values(matrix, values, pairs):
-    """The expected uses of each value. A matrix is linear in each, so doubling one adds its part."""
+    """The expected uses of each value. A matrix is linear in each, so doubling adds its part."""
     arrays, structure = jax.tree.flatten(jax.device_get(values))
     full = matrix(structure.unflatten(arrays))
     per_unit = np.divide(pairs, full, out=np.zeros_like(pairs), where=full > 0)
