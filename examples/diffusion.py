@@ -24,7 +24,7 @@ BRACKET = 0.1, 2.0  # the coefficients that are searched
 
 
 def is_land(y: Any, x: Any) -> Any:
-    return x < 55 + 10 * np.sin(y / 9) + 4 * np.sin(y / 3.5)
+    return x > 76 + 5 * np.sin(y / 9) + 2 * np.sin(y / 2.5)
 
 
 def simulate(n_hours: int) -> tuple[np.ndarray, np.ndarray]:

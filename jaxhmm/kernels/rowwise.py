@@ -13,7 +13,7 @@ from jaxtyping import PyTree
 from jaxhmm.idioms import over_lanes
 from jaxhmm.kernels.chain import Term
 from jaxhmm.kernels.transitions import as_operator, n_values
-from jaxhmm.precision import as_array
+from jaxhmm.precision import as_array, is_traced
 
 
 def _as_rows(rows: Any) -> PyTree:
@@ -72,6 +72,8 @@ class _OverBlock:
 
 def _term(given: PerRow, dtype: np.dtype, is_transition: bool) -> tuple[Term, Any]:
     """The term, and the shape of its value in one row."""
+    if not callable(given.function):
+        raise TypeError("PerRow takes a function of the params and one row, then these two.")
     params, others = eqx.partition(given.params, lambda x: eqx.is_array(x) or type(x) is float)
     params = jax.tree.map(as_array, params)
     leaves, structure = jax.tree.flatten(others)
@@ -82,10 +84,13 @@ def _term(given: PerRow, dtype: np.dtype, is_transition: bool) -> tuple[Term, An
         lambda x: jax.ShapeDtypeStruct(x.shape[1 + given.batched :], jnp.result_type(x)), given.rows
     )
     term = Term(function, params, given.rows, batched_rows=given.batched, padding="repeat")
-    return term, _shape_of_row.eval_shape(function, params, row)
+    trace, shape = jax.make_jaxpr(_of_row, 0, return_shape=True)(function, params, row)
+    if is_traced(trace.consts):
+        raise TypeError("The function of a PerRow closes over a traced array. Pass it in params.")
+    return term, shape
 
 
-_shape_of_row = jax.jit(_OverBlock.of_row, static_argnums=0)  # for its cache of traces
+_of_row = jax.jit(_OverBlock.of_row, static_argnums=0)  # for its cache of traces
 
 
 def density_term(given: PerRow, dtype: np.dtype) -> tuple[Term, int]:

@@ -10,7 +10,14 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxhmm.arithmetic import AbstractArithmetic, Log, Message, Weights, zero_if_impossible
+from jaxhmm.arithmetic import (
+    AbstractArithmetic,
+    AbstractScaled,
+    Log,
+    Message,
+    Weights,
+    zero_if_impossible,
+)
 from jaxhmm.idioms import MANY_STATES, SLAB, stored
 from jaxhmm.operators import weights
 from jaxhmm.precision import in_precision_of
@@ -160,11 +167,14 @@ class AbstractStep(AbstractOperator):
         steps, *messages = jax.tree.map(as_lanes, (self, before, after))
         varies = len(jax.tree.leaves(steps)[0]) > 1
         first, add_up = jax.vjp(type(self).per_state, jax.tree.map(lambda x: x[0], steps))
+        is_worth_unrolling = (
+            isinstance(arithmetic, AbstractScaled) and first.n_states >= MANY_STATES
+        )
         total, _ = lax.scan(
             add_step,
             jax.tree.map(jnp.zeros_like, first),
             (steps if varies else None, *messages),
-            unroll=SLAB if before.shape[1] >= MANY_STATES else 1,
+            unroll=SLAB if is_worth_unrolling else 1,
         )
         (counts,) = add_up(stored(total))
         return jax.tree.map(lambda x: x.reshape(*x.shape[:-1], sequences, chunks).sum(-1), counts)

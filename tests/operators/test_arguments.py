@@ -55,6 +55,9 @@ MISTAKES = {
     "expected [T-1] = [4]": lambda: run(PerRow(lambda *_: WALK, None, np.zeros(5))),
     "expected an operator or [N, N]": lambda: run(PerRow(lambda *_: THIRDS, None, np.zeros(4))),
     "gives the shape []; expected [N]": lambda: run(WALK, PerRow(jnp.add, 1.0, np.zeros(5))),
+    "closes over a traced array": lambda: jax.grad(
+        lambda mean: run(WALK, PerRow(lambda _, x: (x - mean) * THIRDS, None, np.zeros(5)))[0]
+    )(1.0),
     "must be arrays that share": lambda: run(WALK, PerRow(jnp.add, 1.0, (THIRDS, np.zeros(5)))),
 }
 

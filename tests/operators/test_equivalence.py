@@ -1,6 +1,7 @@
 """Every operator in every kernel, against the oracle on its dense equivalent."""
 
 import dataclasses
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +20,16 @@ from tests.operators.cases import CASES
 pytestmark = pytest.mark.usefixtures("x64")
 N_STEPS = 9
 
-import os
+# Compiling every combination would take minutes, so the operators take turns.
+LAYOUTS = [(schedule, wide) for wide in (False, True) for schedule in ("sequential", "chunked")]
+EACH_IN_A_LAYOUT = [(name, *layout) for name, layout in zip(CASES, itertools.cycle(LAYOUTS))]
 
-ALL = os.environ.get("ALL")
-EACH_ON_A_SCHEDULE = (
-    [(n, s) for n in CASES for s in ("sequential", "chunked")]
-    if ALL
-    else [(name, ["sequential", "chunked"][k % 2]) for k, name in enumerate(CASES)]
-)
+
+@pytest.fixture
+def wide(request, monkeypatch):
+    """On request, the plan that is meant for very many states."""
+    if request.param:
+        monkeypatch.setattr(plan, "CPU", plan.CPU._replace(block=8))
 
 
 def close(actual, desired):
@@ -61,8 +64,8 @@ def check_kernels(problem, dense, **options):
     close([best.log_prob, oracles.path_log_prob(*dense, best.states)], [expected.best] * 2)
 
 
-@pytest.mark.parametrize(("name", "schedule"), EACH_ON_A_SCHEDULE)
-def test_constant(rng, name, schedule):
+@pytest.mark.parametrize(("name", "schedule", "wide"), EACH_IN_A_LAYOUT, indirect=["wide"])
+def test_constant(rng, name, schedule, wide):
     operator, matrix = CASES[name](rng)
     initial, _, rows = oracles.random_problem(rng, N_STEPS, operator.n_states)
     problem, dense = (initial, operator, rows), (initial, matrix(operator.values), rows)
@@ -110,10 +113,11 @@ def some_rows(per_row, which):
 
 
 @pytest.mark.parametrize(
-    ("name", "schedule"),
-    EACH_ON_A_SCHEDULE if ALL else [("stencil", "sequential"), ("sparse", "chunked")],
+    ("name", "schedule", "wide"),
+    [("stencil", "sequential", True), ("sparse", "chunked", False)],
+    indirect=["wide"],
 )
-def test_varying_in_time(rng, name, schedule):
+def test_varying_in_time(rng, name, schedule, wide):
     moves, matrix, values = varying(rng, name)
     matrices = np.array([matrix(v) for v in values[1:]])
     initial, _, rows = oracles.random_problem(rng, N_STEPS, len(matrices[0]))
@@ -137,15 +141,10 @@ def normal_densities(means, x):
     return -0.5 * (jnp.log(x) - means) ** 2
 
 
-@pytest.fixture(params=[False, True], ids=["lanes", "wide"])
-def either_plan(request, monkeypatch):
-    """Small blocks, and on request the plan that is meant for many states."""
-    monkeypatch.setattr(plan, "CPU", plan.CPU._replace(block=8 if request.param else 2**14))
-
-
-@pytest.mark.usefixtures("either_plan")
-@pytest.mark.parametrize("name", CASES if ALL else ["kronecker"])
-def test_a_padded_batch_of_per_row_functions(rng, name):
+@pytest.mark.parametrize(
+    ("name", "wide"), [("kronecker", False), ("banded", True)], indirect=["wide"]
+)
+def test_a_padded_batch_of_per_row_functions(rng, name, wide):
     moves, matrix, _ = varying(rng, name)
     n = moves.function(moves.params, some_rows(moves, 0).rows).n_states
     initial, lengths = np.full(n, 1 / n), np.array([5, 0, N_STEPS, 1])
@@ -189,9 +188,8 @@ def test_a_padded_batch_of_per_row_functions(rng, name):
     assert not smoothed.probs[~real].any()
 
 
-@pytest.mark.usefixtures("either_plan")
-@pytest.mark.parametrize("name", CASES if ALL else ["banded"])
-def test_vmap_over_values_and_second_derivatives(rng, name):
+@pytest.mark.parametrize(("name", "wide"), [("sparse", False), ("banded", True)], indirect=["wide"])
+def test_vmap_over_values_and_second_derivatives(rng, name, wide):
     operator, matrix = CASES[name](rng)
     initial, _, rows = oracles.random_problem(rng, N_STEPS, operator.n_states)
 

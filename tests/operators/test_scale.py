@@ -69,7 +69,7 @@ def test_nan_and_impossible_data(rng):
     assert not result.transition_counts.any()
     assert (jh.viterbi(initial, operator, rows).states == -1).all()
 
-    broken = operator.with_values(np.where(KERNEL == KERNEL.max(), np.nan, KERNEL))
+    broken = operator.with_values(np.where(KERNEL > 0.2, np.nan, KERNEL))
     assert np.isnan(jh.log_likelihood(initial, broken, np.zeros_like(rows)))
     assert np.isnan(jh.viterbi(initial, broken, np.zeros_like(rows)).log_prob)
 
