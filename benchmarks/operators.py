@@ -25,7 +25,7 @@ from jaxhmm.operators import AbstractOperator, Banded, Sparse, Stencil
 KINDS = ("stencil", "banded", "sparse")
 STEPS = {1_000: 2_000, 10_000: 1_000, 100_000: 200, 1_000_000: 60}
 NEIGHBOURS = 9
-MOST_POMEGRANATE_STATES = 10_000  # it builds a Python object for each state and each move
+MOST_POMEGRANATE_STATES = 10_000  # the time that it takes to build a model grows as N²
 
 Calls = dict[str, Callable[[], Any]]
 

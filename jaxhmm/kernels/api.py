@@ -13,6 +13,7 @@ They share their arguments:
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -154,8 +155,11 @@ def smooth_chain(
     if summary is not None and not callable(summary):
         raise TypeError("summary must be a function of one row's probabilities.")
     result = derivatives.run(Smooth(pairs, summary), schedule, chain)
-    pair_probs = result.pair_probs.values if pairs else None
-    return result._replace(transition_counts=result.transition_counts.values, pair_probs=pair_probs)
+    values = operator.attrgetter("values" if chain.is_structured else "matrix")
+    pair_probs = values(result.pair_probs) if pairs else None
+    return result._replace(
+        transition_counts=values(result.transition_counts), pair_probs=pair_probs
+    )
 
 
 def _sample(chain: Chain, key: PRNGKeyArray, schedule: Schedule, n_samples: int | None) -> Array:

@@ -71,15 +71,10 @@ def forward_online(
                 f"state is for streams of the shape {list(state.log_probs.shape)}, but "
                 f"log_emissions needs {[*batch, n_states]}."
             )
-        first = _given(start.log_probs)
-        return _continue(start, arrays.make_chain(first, moves, densities, lengths), schedule)
+        unknown = Term(arrays.as_weights)
+        return _continue(start, arrays.make_chain(unknown, moves, densities, lengths), schedule)
 
     return in_precision_of(data, compute, state, transition, rows, lengths)
-
-
-def _given(log_probs: Array) -> Term:
-    weights = Weights(log_probs, is_log=True)
-    return Term(arrays.as_weights, weights, batched_params=log_probs.ndim == 2)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -110,12 +105,14 @@ def _enter(chain: Chain, log_probs: Array, enters: Bool[Array, "*batch"]) -> Arr
 
 @functools.partial(jax.jit, static_argnames="schedule")
 def _continue(state: FilterState, chain: Chain, schedule: Schedule) -> OnlineResult:
-    """Here the chain has a move into every row."""
+    """Here the chain has a move into every row, and no initial distribution yet."""
     chain, lengths = chain.cast(), chain.lengths
     state = jax.tree.map(lambda x: x.astype(chain.dtype) if eqx.is_inexact_array(x) else x, state)
     has_rows = jnp.ones_like(state.started) if lengths is None else lengths > 0
     predicted = _enter(chain, state.log_probs, state.started & has_rows)
-    chain = dataclasses.replace(_with_moves(chain, slice(1, None)), initial=_given(predicted))
+    weights = Weights(predicted, is_log=True)
+    initial = Term(arrays.as_weights, weights, batched_params=chain.batch is not None)
+    chain = dataclasses.replace(_with_moves(chain, slice(1, None)), initial=initial)
     piece, last_row = derivatives.run(ResumableForward(), schedule, chain)
     total, error = add_compensated(state.log_likelihood, state.rounding_error, piece.log_likelihood)
     log_probs = jnp.where(has_rows[..., None], last_row, state.log_probs)
