@@ -178,7 +178,8 @@ def _race(job: str, contenders: dict[str, Calls]) -> dict[str, float]:
     figures, results = measure.race({name: c[job] for name, c in contenders.items() if job in c})
     answers = {name: x[0] if job == "gradient" else x for name, x in results.items()}
     for name, answer in answers.items():
-        tolerance = 1e-3 if name == "pomegranate" else 1e-9  # it keeps Γ in float32
+        # pomegranate builds Γ in float32, and dynamax's smoother drops predictions under 1e-8.
+        tolerance = 1e-9 if name == "SciPy" else 1e-3
         if not np.allclose(answer, answers["jaxhmm"], rtol=tolerance, atol=tolerance):
             raise SystemExit(f"{job}: {name} and jaxhmm disagree.")
     return {name: figure["seconds"] for name, figure in figures.items()}
@@ -220,7 +221,7 @@ def dense(options: argparse.Namespace) -> None:
         return hmm_filter(*arguments).marginal_loglik
 
     def smooth(*arguments: Any) -> Any:
-        return hmm_smoother(*arguments, compute_trans_probs=False).smoothed_probs
+        return hmm_smoother(*arguments).smoothed_probs  # `jit` drops its other results
 
     for kind in options.kinds:
         problem = simulate(kind, 2_000, 500)

@@ -96,8 +96,7 @@ def _wide_plan(chain: Chain, schedule: Schedule, budget: Budget) -> Plan:
     for_room = min(_parts(size, CHECKPOINTS), math.isqrt(size // width))
     steps = max(SHORTEST_WIDE_BLOCK, for_room, budget.block // width)
     steps = min(chunk_length, steps - steps % SLAB or steps)  # counts add up a slab at a time
-    schedule = "chunked" if chunks > 1 else "sequential"
-    blocks = _parts(chunk_length, steps)
+    schedule, blocks = "chunked" if chunks > 1 else "sequential", _parts(chunk_length, steps)
     return Plan(schedule, 1, chunks, blocks, steps, can_store=False, is_wide=True)
 
 
