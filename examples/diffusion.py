@@ -82,7 +82,7 @@ def plot(sea: Sea, track: Any, fixes: Any, posterior: Any, estimates: np.ndarray
     by_width.errorbar(widths, coefficients, 2 * errors, fmt="o-", label="estimate ± 2 se")
     by_width.axhline(DIFFUSION, color="black", linestyle=":", label="truth")
     by_width.set(xlabel="width of a cell (km)", ylabel="diffusion coefficient (km²/h)")
-    by_width.legend()
+    by_width.legend(loc="upper left")
     return figure
 
 
