@@ -7,7 +7,7 @@ TESTS ?= tests
 .PHONY: demo test lint benchmark
 .SECONDARY:
 
-demo: $(VENV)/.has-examples
+demo: $(VENV)/.has-plot
 	$(BIN)/python examples/simulated.py
 
 test: $(VENV)/.has-test

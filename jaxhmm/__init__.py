@@ -1,33 +1,99 @@
 """Fast, exact and differentiable hidden Markov models in JAX."""
 
-from jaxhmm.distributions import Gamma, Normal, Poisson
-from jaxhmm.fitting import Fit, fit, initialize
+from jaxhmm.data import DataOptions
+from jaxhmm.distributions import (
+    AbstractDistribution,
+    Bernoulli,
+    Beta,
+    BetaBinomial,
+    Binomial,
+    Categorical,
+    Censored,
+    Dirichlet,
+    Exponential,
+    Gamma,
+    Geometric,
+    LogDensity,
+    Logistic,
+    LogNormal,
+    Mixture,
+    Multinomial,
+    MultivariateNormal,
+    Natural,
+    NegativeBinomial,
+    Normal,
+    NumPyro,
+    OneInflated,
+    Poisson,
+    StudentT,
+    Truncated,
+    VonMises,
+    Weibull,
+    WrappedCauchy,
+    ZeroInflated,
+    supports,
+)
+from jaxhmm.fitting import Fit, Fits, Minibatch, fit, fit_each, initialize
 from jaxhmm.kernels.api import backward, forward, log_likelihood, sample_states, smooth, viterbi
 from jaxhmm.kernels.arrays import Logits
 from jaxhmm.kernels.online import FilterState, forward_online
 from jaxhmm.models import HMM
-from jaxhmm.parameters import fixed, param, partition
+from jaxhmm.parameters import column, fixed, network, param, partition, towards
 
 __version__ = "0.1.0.dev0"
 
 __all__ = [
     "HMM",
+    "AbstractDistribution",
+    "Bernoulli",
+    "Beta",
+    "BetaBinomial",
+    "Binomial",
+    "Categorical",
+    "Censored",
+    "DataOptions",
+    "Dirichlet",
+    "Exponential",
     "FilterState",
     "Fit",
+    "Fits",
     "Gamma",
+    "Geometric",
+    "LogDensity",
+    "LogNormal",
+    "Logistic",
     "Logits",
+    "Minibatch",
+    "Mixture",
+    "Multinomial",
+    "MultivariateNormal",
+    "Natural",
+    "NegativeBinomial",
     "Normal",
+    "NumPyro",
+    "OneInflated",
     "Poisson",
+    "StudentT",
+    "Truncated",
+    "VonMises",
+    "Weibull",
+    "WrappedCauchy",
+    "ZeroInflated",
     "backward",
+    "column",
     "fit",
+    "fit_each",
     "fixed",
     "forward",
     "forward_online",
     "initialize",
     "log_likelihood",
+    "network",
     "param",
     "partition",
     "sample_states",
     "smooth",
+    "supports",
+    "towards",
     "viterbi",
 ]

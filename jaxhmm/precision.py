@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.core
 import jax.numpy as jnp
@@ -30,6 +31,11 @@ def float_dtype(data: Any) -> np.dtype:
     if jnp.issubdtype(data.dtype, jnp.floating) and data.dtype.itemsize <= 4:
         return np.dtype(np.float32)
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def cast_to(dtype: Any, tree: PyTree) -> PyTree:
+    """All the real numbers of a pytree in one dtype."""
+    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
 
 
 def in_precision_of(data: Any, compute: Callable[..., Result], *arguments: PyTree) -> Result:

@@ -80,4 +80,4 @@ def central_differences(function, x, step=1e-6):
     x = np.asarray(x, np.float64)
     nudges = step * np.eye(x.size).reshape(x.size, *x.shape)
     columns = [(np.asarray(function(x + h)) - np.asarray(function(x - h))) for h in nudges]
-    return np.stack(columns, -1).reshape(*columns[0].shape, *x.shape) / (2 * step)
+    return np.stack(columns, -1).reshape(columns[0].shape + x.shape) / (2 * step)

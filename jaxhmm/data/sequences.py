@@ -1,145 +1,123 @@
-"""The forms in which observations arrive, and the way back from a value to its place in them."""
+"""Data as the engine takes them: nothing but numbers."""
 
+import dataclasses
 from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
-from jaxhmm.kernels.arrays import check_lengths
-from jaxhmm.precision import as_array
+from jaxhmm.data.table import end_to_end
+from jaxhmm.host import namespace
+from jaxhmm.kernels.chain import Chain, Term
+from jaxhmm.precision import float_dtype
 
 
-class Sequences(eqx.Module):
-    """Observations, with NaN for the missing: one sequence, a padded batch or a packed one."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Sequences:
+    """One sequence, a padded batch or a packed one, read for a model. It is a pytree."""
 
-    values: Any
-    """`[T]`, `[B, T]`, or all sequences end to end."""
-    n_steps: int = eqx.field(static=True)
+    observations: tuple[Any, ...]
+    """One array for each stream, with NaN for the missing."""
+    covariates: dict[str, PyTree]
+    """What else the model reads in each row."""
+    heads: dict[str, PyTree]
+    """What it reads once for each sequence, with a first axis of sequences."""
+    n_steps: int = dataclasses.field(metadata={"static": True})
     """No sequence is longer."""
     lengths: Any = None
     offsets: Any = None
     """Where each sequence starts, if they are end to end."""
-
-    @property
-    def is_padded_batch(self) -> bool:
-        return self.values.ndim == 2
+    weights: Any = None
 
     @property
     def batch(self) -> int | None:
         return None if np.ndim(self.lengths) == 0 else len(self.lengths)
 
-    def is_real(self) -> np.ndarray | bool:
-        """Which values are not padding."""
-        if self.lengths is None or self.offsets is not None:
-            return True
-        return np.arange(self.n_steps) < np.asarray(self.lengths)[..., None]
+    @property
+    def is_padded(self) -> bool:
+        return self.batch is not None and self.offsets is None
 
-    def on_host(self) -> "Sequences":
-        """A copy in NumPy's float64, which later changes to the user's arrays do not reach."""
-        copied = jax.tree.map(np.array, (self.lengths, self.offsets))
-        return Sequences(np.array(self.values, np.float64), self.n_steps, *copied)
+    @property
+    def widest(self) -> Any:
+        """The stream whose precision a call computes in."""
+        return max(jax.tree.leaves(self.observations), key=lambda x: x.dtype.itemsize)
 
-    def packed(self) -> "Sequences":
-        """The same sequences end to end on the host, in float64 and without padding."""
-        values = np.asarray(self.values, np.float64)
-        if self.lengths is not None and self.offsets is None:
-            values = values[self.is_real()]
-        return pack(values, np.array([len(values)] if self.batch is None else self.lengths))
+    @property
+    def dtype(self) -> np.dtype:
+        return float_dtype(self.widest)
 
-    def place(self, index: int) -> str:
-        """Where the user finds an entry of the flattened values."""
-        if self.batch is None:
-            return f"row {index}"
-        starts = np.arange(self.batch) * self.n_steps if self.offsets is None else self.offsets
-        sequence = np.searchsorted(starts, index, side="right") - 1
-        return f"sequence {sequence}, row {index - starts[sequence]}"
-
-
-def pack(values: Any, lengths: np.ndarray) -> Sequences:
-    return Sequences(values, int(lengths.max()), lengths, np.cumsum(lengths) - lengths)
-
-
-def _numbers(data: Any, where: str) -> Any:
-    if isinstance(data, dict | str | bytes):
-        raise TypeError(
-            f"{where} must be an array or a list of numbers, not a {type(data).__name__}."
+    def chain(self, initial: Term, transition: Term, emissions: Term, n_states: int) -> Chain:
+        shape = self.lengths, self.n_steps, n_states, self.dtype, self.batch, self.offsets
+        return Chain(
+            initial,
+            transition,
+            emissions,
+            *shape,
+            **({} if self.weights is None else {"weights": self.weights}),
         )
-    if isinstance(data, np.ma.MaskedArray):
-        data = np.ma.filled(data.astype(float), np.nan)
-    array = as_array(data)
-    if jnp.issubdtype(array.dtype, jnp.floating):
-        return array
-    if array.dtype.kind in "biu":
-        return array.astype(float)
-    if array.dtype.kind not in "OUST":
-        raise TypeError(f"{where} must hold real numbers, not {array.dtype}.")
-    numbers = np.empty(array.shape)
-    for index, value in np.ndenumerate(array):
-        try:
-            is_na = type(value).__name__ == "NAType"  # pandas's, without importing it
-            numbers[index] = np.nan if value is None or is_na else float(value)
-        except (TypeError, ValueError):
-            shown = repr(str(value)) if isinstance(value, str) else repr(value)
-            raise ValueError(
-                f"{where} has {shown} at row {', '.join(map(str, index))}, which is not a number. "
-                "Convert it, or make it NaN if it is missing."
-            ) from None
-    return numbers
 
+    @property
+    def n_rows(self) -> int:
+        """Padding included."""
+        return len(jax.tree.leaves(self.observations)[0]) * (self.n_steps if self.is_padded else 1)
 
-def _one_sequence(data: Any, where: str) -> Any:
-    array = _numbers(data, where)
-    if array.ndim == 2 and array.shape[1] == 1:
-        return array[:, 0]
-    if array.ndim != 1:
-        raise ValueError(
-            f"{where} has the shape {list(array.shape)}, but the emissions take one number a row: "
-            "[T] or [T, 1]. For several sequences, pass a list of arrays, or a padded [B, T] array "
-            "with lengths."
+    def sequence_lengths(self) -> np.ndarray:
+        return np.atleast_1d(self.n_steps if self.lengths is None else self.lengths)
+
+    def observed(self, stream: int) -> Any:
+        """Which rows have a value of this stream."""
+        x = jax.tree.leaves(self.observations[stream])[0]
+        return (~namespace(x).isnan(x)).any(tuple(range(1 + self.is_padded, x.ndim)))
+
+    def any_observed(self) -> Any:
+        flags = self.observed(0)
+        for stream in range(1, len(self.observations)):
+            flags = flags | self.observed(stream)
+        return flags
+
+    def count(self, flags: np.ndarray) -> np.ndarray:
+        """How many rows are flagged in each packed sequence, times its weight."""
+        if self.batch == 1:
+            counts = np.array([np.count_nonzero(flags)])
+        else:
+            counts = np.diff(np.r_[0, np.cumsum(flags)][np.r_[self.offsets, len(flags)]])
+        return counts if self.weights is None else counts * self.weights
+
+    def map_rows(self, function: Any) -> "Sequences":
+        observations, covariates = jax.tree.map(function, (self.observations, self.covariates))
+        return dataclasses.replace(self, observations=observations, covariates=covariates)
+
+    def take(self, sequences: np.ndarray, begins: Any, lengths: np.ndarray) -> "Sequences":
+        """Runs of rows of some sequences, as new sequences end to end on the host."""
+        shape = end_to_end(lengths)
+        within = np.arange(lengths.sum()) + np.repeat(begins - shape["offsets"], lengths)
+        if self.is_padded:
+            rows = np.repeat(sequences, lengths), within
+        else:
+            rows = within + (
+                0 if self.offsets is None else np.repeat(self.offsets[sequences], lengths)
+            )
+        heads, weights = jax.tree.map(
+            lambda x: np.asarray(x)[sequences], (self.heads, self.weights)
         )
-    return array
+        taken = self.map_rows(lambda x: np.asarray(x)[rows])
+        return dataclasses.replace(taken, heads=heads, weights=weights, **shape)
 
+    def run_of_sequences(self, first: int, end: int) -> "Sequences":
+        """Some consecutive packed sequences, without copying them."""
+        start, shape = self.offsets[first], end_to_end(self.lengths[first:end])
+        heads, weights = jax.tree.map(lambda x: x[first:end], (self.heads, self.weights))
+        rows = self.map_rows(lambda x: x[start : start + shape["lengths"].sum()])
+        return dataclasses.replace(rows, heads=heads, weights=weights, **shape)
 
-def _with_lengths(data: Any, lengths: Any) -> Sequences:
-    values, lengths = _numbers(data, "The data"), as_array(lengths)
-    if lengths.ndim == 0:  # as under `vmap`
-        values = _one_sequence(values, "The data")
-        return Sequences(values, len(values), check_lengths(lengths, None, len(values)))
-    if values.ndim == 3 and values.shape[2] == 1:
-        values = values[..., 0]
-    if values.ndim != 2 or (values.shape[1] == 1 and len(values) != len(lengths)):
-        raise ValueError(
-            f"With lengths, the data must be a padded [B, T] array, but have the shape "
-            f"{list(values.shape)}. If they are sequences end to end, as in hmmlearn, pass "
-            "np.split(data, np.cumsum(lengths)[:-1]) and no lengths."
-        )
-    return Sequences(values, values.shape[1], check_lengths(lengths, *values.shape))
+    def in_float64(self) -> "Sequences":
+        return self.map_rows(lambda x: np.asarray(x, np.float64))
 
+    def copied(self) -> "Sequences":
+        """In float64, and out of the reach of later changes to the user's arrays."""
+        return self.map_rows(lambda x: np.array(x, np.float64))
 
-def _several(data: list[Any] | tuple[Any, ...]) -> Sequences:
-    if len(data) > 1 and all(isinstance(row, list | tuple) and len(row) == 1 for row in data):
-        return read_sequences([row[0] for row in data])  # [T, 1], as from `tolist`
-    parts = [_one_sequence(part, f"Sequence {i}") for i, part in enumerate(data)]
-    on_device = any(isinstance(part, jax.Array) for part in parts)
-    return pack((jnp if on_device else np).concatenate(parts), np.array([len(p) for p in parts]))
-
-
-def read_sequences(data: Any, lengths: Any = None) -> Sequences:
-    """Read one sequence, a list of sequences, or a padded array with its lengths."""
-    if isinstance(data, Sequences):
-        return data
-    is_nested = isinstance(data, list | tuple) and any(as_array(part).ndim for part in data[:1])
-    if lengths is not None:
-        if is_nested and len({len(part) for part in data}) > 1:
-            raise ValueError("A list of sequences has its own lengths: leave out the argument.")
-        sequences = _with_lengths(data, lengths)
-    elif is_nested:
-        sequences = _several(data)
-    else:
-        values = _one_sequence(data, "The data")
-        sequences = Sequences(values, len(values))
-    if sequences.values.size == 0:
-        raise ValueError("The data have no rows.")
-    return sequences
+    def select(self, sequences: np.ndarray) -> "Sequences":
+        return self.take(sequences, 0, self.sequence_lengths()[sequences])

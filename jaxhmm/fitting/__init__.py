@@ -1,7 +1,8 @@
 """Maximum likelihood, and the result that it gives."""
 
-from jaxhmm.fitting.fit import fit
+from jaxhmm.fitting.each import Fits, fit_each
+from jaxhmm.fitting.fit import fit, initialize
+from jaxhmm.fitting.minibatch import Minibatch
 from jaxhmm.fitting.result import Fit
-from jaxhmm.fitting.starts import initialize
 
-__all__ = ["Fit", "fit", "initialize"]
+__all__ = ["Fit", "Fits", "Minibatch", "fit", "fit_each", "initialize"]

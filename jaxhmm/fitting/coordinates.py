@@ -1,57 +1,176 @@
-"""A model's free coefficients as one vector, in the form that suits a search."""
+"""A model's free coefficients as one vector, in the form that suits a search.
 
-from typing import Any
+Rows of probabilities have no reference there, and each formula's columns are centred and whitened.
+The information is then close to diagonal, whatever the covariates' units.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import PyTree
 
-from jaxhmm.models import HMM
-from jaxhmm.parameters import Simplex, partition
+from jaxhmm.data import Sequences
+from jaxhmm.data.design import Design
+from jaxhmm.host import namespace, replace
+from jaxhmm.models import AbstractModel
+from jaxhmm.parameters import Parameter, map_parameters, partition
+from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Regression
 
-
-def with_references(model: HMM, anchored: bool) -> HMM:
-    """The same model, with or without a reference logit in each row of probabilities.
-
-    A search does better without: the information is then close to diagonal, whichever entry of a
-    row goes to 0.
-    """
-
-    def is_simplex(node: Any) -> bool:
-        return isinstance(node, Simplex)
-
-    def convert(node: Any) -> Any:
-        return (
-            node.with_logits(node.logits, anchored)
-            if is_simplex(node) and not node.is_fixed
-            else node
-        )
-
-    return jax.tree.map(convert, model, is_leaf=is_simplex)
+COLLINEAR = 1e-12  # of the variance; a direction with less is left as it is, for nothing moves it
 
 
-def flatten(tree: PyTree) -> Any:
-    leaves = jax.tree.leaves(tree)
-    return leaves[0].__array_namespace__().concat(leaves)
+class Scale(NamedTuple):
+    """What the search knows of one effect's covariates."""
+
+    means: Any
+    centres: Any = None
+    """The means if an intercept can absorb them, and otherwise zeros."""
+    whitener: Any = None
+    """Slopes are this matrix times the search's coordinates."""
+    unit: Any = None
+    """Without an intercept, the slopes that come closest to a constant 1; otherwise zeros."""
 
 
-def to_vector(model: HMM) -> np.ndarray:
-    return flatten(partition(with_references(model, anchored=False))[0])
+def _scale(parameter: Parameter, effect: AbstractEffect, rows: np.ndarray) -> Scale:
+    if parameter.network:
+        return Scale(np.zeros(0))
+    means = rows.sum(0, np.float64) / max(1, len(rows))
+    if not isinstance(effect, Regression):
+        return Scale(means)
+    n_columns = len(effect.columns)
+    centres = means * (effect.has_intercept and not parameter.spec.rules.increasing)
+    centred = rows[:, :n_columns] - centres[:n_columns]
+    moments = centred.T @ centred / max(1, len(rows))
+    sizes = np.sqrt(moments.diagonal())
+    sizes = np.where(sizes > COLLINEAR * np.abs(means[:n_columns]), sizes, np.inf)
+    variances, axes = np.linalg.eigh(moments / sizes / sizes[:, None])
+    whitener = axes / np.sqrt(np.where(variances > COLLINEAR, variances, 1))
+    whitener /= np.where(sizes < np.inf, sizes, 1)[:, None]
+    unit = whitener @ whitener.T @ means[:n_columns] * (not effect.has_intercept)
+    return Scale(means, centres, whitener, unit)
+
+
+def _times(matrix: Any, slopes: Any) -> Any:
+    return (matrix[..., None] * slopes[..., None, :, :]).sum(-2)
 
 
 class Coordinates(eqx.Module):
-    """The way back from a vector, in NumPy or JAX, to a model without references."""
+    """Vectors, in NumPy or JAX, may have first axes more. The model is then a stack of models."""
 
-    fixed: HMM
-    structure: Any = eqx.field(static=True)
-    ends: tuple[int, ...] = eqx.field(static=True)
+    template: AbstractModel
+    scales: dict[str, tuple[Scale, ...]]
+    trainable: tuple[int, ...] = eqx.field(static=True)
+    """Which of the template's leaves the vector holds."""
 
-    def __init__(self, model: HMM):
-        free, self.fixed = partition(with_references(model, anchored=False))
-        leaves, self.structure = jax.tree.flatten(free)
-        self.ends = tuple(np.cumsum([leaf.size for leaf in leaves]).tolist())
+    def __init__(self, model: AbstractModel, data: Sequences):
+        """For a model that has seen these packed data, but may lack values."""
+        in_use, parameters = model.covariates_in_use(data), model.parameters
+        self.scales = {
+            name: tuple(map(_scale, [parameters[name]] * len(rows), parameters[name].effects, rows))
+            for name, rows in in_use.items()
+        }
+        self.template = map_parameters(lambda p: _filled(p.anchored(False)), model)
+        free = {id(leaf) for leaf in jax.tree.leaves(partition(self.template)[0])}
+        leaves = jax.tree.leaves(self.template)
+        self.trainable = tuple(k for k, leaf in enumerate(leaves) if id(leaf) in free)
 
-    def model(self, vector: Any) -> HMM:
-        leaves = [vector[start:end] for start, end in zip((0, *self.ends), self.ends, strict=False)]
-        return eqx.combine(jax.tree.unflatten(self.structure, leaves), self.fixed)
+    @property
+    def size(self) -> int:
+        leaves = jax.tree.leaves(self.template)
+        return sum(leaves[k].size for k in self.trainable)
+
+    def means(self, parameter: Parameter) -> tuple[Any, ...]:
+        return tuple(scale.means for scale in self.scales.get(parameter.name, ()))
+
+    def flatten(self, model: AbstractModel, first_axes: tuple[int, ...] = ()) -> Any:
+        """The trainable leaves of a model like the template, as they are."""
+        leaves, like = jax.tree.leaves(model), jax.tree.leaves(self.template)
+        xp = namespace(*leaves)
+        parts = [xp.broadcast_to(leaves[k], (*first_axes, *like[k].shape)) for k in self.trainable]
+        return xp.concatenate([x.reshape(*first_axes, -1) for x in parts], -1)
+
+    def _unflatten(self, vector: Any) -> AbstractModel:
+        (leaves, structure), start = jax.tree.flatten(self.template), 0
+        for k in self.trainable:
+            shape, end = leaves[k].shape, start + math.prod(leaves[k].shape)
+            leaves[k], start = vector[..., start:end].reshape(*vector.shape[:-1], *shape), end
+        return jax.tree.unflatten(structure, leaves)
+
+    def _rescaled(self, model: AbstractModel, is_inverse: bool) -> AbstractModel:
+        def rescale(parameter: Parameter) -> Parameter:
+            own, effects = parameter.coefficients, list(parameter.effects)
+            for k, scale in enumerate(self.scales.get(parameter.name, ())):
+                if isinstance(given := effects[k], Regression):
+                    matrix = np.linalg.inv(scale.whitener) if is_inverse else scale.whitener
+                    effects[k] = replace(given, slopes=_times(matrix, given.slopes))
+                    shift = (given if is_inverse else effects[k]).shift(scale.centres, ())
+                    if parameter.layout.n_free:
+                        own = own + (1 if is_inverse else -1) * parameter.layout.average(shift)
+            return replace(parameter, coefficients=own, effects=tuple(effects))
+
+        return map_parameters(rescale, model) if self.scales else model
+
+    def model(self, vector: Any) -> AbstractModel:
+        return self._rescaled(self._unflatten(vector), is_inverse=False)
+
+    def vector(self, model: AbstractModel, first_axes: tuple[int, ...] = ()) -> np.ndarray:
+        floating = map_parameters(lambda p: p.anchored(False), model)
+        return self.flatten(self._rescaled(floating, is_inverse=True), first_axes)
+
+    def finished(self, vector: np.ndarray) -> AbstractModel:
+        """The model as users get it."""
+        return map_parameters(lambda p: p.anchored(True), self.model(vector.astype(np.float64)))
+
+    def typical(self, tree: Any) -> Any:
+        """A model or a part of it, with each parameter at its covariates' means."""
+        return map_parameters(lambda parameter: parameter.typical(self.means(parameter)), tree)
+
+    def per_coefficient(
+        self,
+        model: AbstractModel,
+        of_own: Callable[[Parameter], Any],
+        of_slopes: Callable[[Parameter, AbstractSlopes], Any],
+        of_weights: Any,
+    ) -> Any:
+        """A vector of numbers that belong to the coefficients, slopes and networks' weights."""
+
+        def describe(parameter: Parameter) -> Parameter:
+            effects = [
+                replace(effect, slopes=of_slopes(parameter, effect))
+                if isinstance(effect, AbstractSlopes)
+                else jax.tree.map(lambda _: of_weights, effect)
+                for effect in parameter.effects
+            ]
+            own = of_own(parameter) if parameter.layout.n_free else 0.0
+            return replace(parameter, coefficients=own, effects=tuple(effects))
+
+        return self.flatten(map_parameters(describe, model))
+
+    def anonymous(self) -> Self:
+        """Without the levels and knots of these data, so that other data share a compilation."""
+
+        def forget(effect: AbstractEffect) -> AbstractEffect:
+            if not isinstance(effect, Regression):
+                return effect
+            design = effect.design
+            return replace(effect, design=Design(design.formula, design.columns, design.has_offset))
+
+        template = map_parameters(
+            lambda p: replace(p, effects=tuple(map(forget, p.effects))), self.template
+        )
+        return replace(self, template=template)
+
+
+def _filled(parameter: Parameter) -> Parameter:
+    """With zeros for what has no value, and with no array that is also another's."""
+    if parameter.coefficients is None:
+        parameter = replace(parameter, coefficients=np.zeros(parameter.layout.n_free))
+    parameter = parameter.with_slopes(
+        lambda e: np.zeros((len(e.columns), e.layout.n_free)) if e.slopes is None else e.slopes
+    )
+    return jax.tree.map(
+        lambda x: np.array(x, np.float64 if eqx.is_inexact_array(x) else None), parameter
+    )

@@ -1,129 +1,153 @@
-"""The log-likelihood as an objective, with the complete-data information as its curvature.
+"""The log-likelihood, plus any priors, as an objective."""
 
-That information comes free with the gradient. Preconditioned by it, a plain gradient step is close
-to a step of EM: it does not depend on the data's units, and moves a small probability by a factor.
-"""
-
-import dataclasses
+from collections.abc import Callable
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Int, PyTree
 
 from jaxhmm.data import Sequences
-from jaxhmm.fitting.coordinates import Coordinates, flatten
+from jaxhmm.fitting import information
+from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.fitting.datasets import Datasets
+from jaxhmm.host import replace
+from jaxhmm.idioms import sum_in_stages
 from jaxhmm.kernels.chain import Chain
-from jaxhmm.kernels.gradient import Gradient
+from jaxhmm.kernels.gradient import TERMS, Gradient
 from jaxhmm.kernels.solve import solve
-from jaxhmm.models import HMM
-from jaxhmm.optimizers.lbfgs import Evaluation, Vector
-from jaxhmm.optimizers.multistart import AbstractObjective
-from jaxhmm.parameters import AbstractParameter, PerState, Simplex
-from jaxhmm.parameters.base import parameters_of
+from jaxhmm.models import HMM, AbstractModel
+from jaxhmm.models.base import Counts, Key
+from jaxhmm.optimizers.objective import AbstractObjective, Evaluation, Scalar, Vector
+from jaxhmm.parameters.effects import Learned
+from jaxhmm.precision import cast_to
 
-TOLERANCE = 1e-7
-"""The rise in log-likelihood that may be left at convergence, by the quadratic model."""
-LONGEST_LOGIT_STEP = 3.0
-FEWEST_COUNTS = 1e-10
-"""A probability that is expected to be used less often than this stops falling."""
-REVIVED_COUNTS = 0.1
+Penalty = Callable[[Any], Any]
+
+MOST_CURVED_PRIORS = 256  # coefficients; beyond, the priors' curvature costs more than it helps
 
 
-def _free(model: HMM) -> list[AbstractParameter]:
-    return [parameter for parameter in parameters_of(model) if not parameter.is_fixed]
+def log_prior(model: AbstractModel, penalty: Penalty | None) -> Any:
+    return model.log_prior() - (0.0 if penalty is None else penalty(model))
 
 
-def _bucketed(data: Sequences, dtype: np.dtype, n_rows: int) -> Sequences:
-    """Pad to a power of two, so that data of like size share a compilation. Padding is skipped."""
+def expected_counts(chain: Chain, wanted: Chain, carefully: bool) -> tuple[Scalar, Chain]:
+    """The total log-likelihood, and its gradient for the wanted leaves, with None for the rest."""
+    job = Gradient(tuple(jax.tree.leaves(wanted)), total=chain.batch is not None)
+    each, gradients = solve(job, "auto", chain, fallbacks=carefully)
+    structure = jax.tree.structure(eqx.filter(chain, wanted))
+    return sum_in_stages(jnp.ravel(each), 0), jax.tree.unflatten(structure, gradients)
 
-    def bucket(size: int) -> int:
-        return 1 << (size - 1).bit_length()
 
-    values = np.full(bucket(n_rows), np.nan, dtype)
-    values[: len(data.values)] = data.values
-    if data.batch == 1:
-        return Sequences(values, len(values), data.lengths[0])
-    return Sequences(values, bucket(data.n_steps), data.lengths, data.offsets)
+def _learned(chain: Chain) -> Chain:
+    """Flags for the leaves that a model's coefficients can reach."""
+
+    def of_rows(node: Any) -> Any:
+        return Learned(True) if isinstance(node, Learned) else False
+
+    def of_term(term: Any) -> Any:
+        rows = jax.tree.map(of_rows, term.rows, is_leaf=lambda node: isinstance(node, Learned))
+        return term.with_arrays(jax.tree.map(eqx.is_inexact_array, term.params), rows)
+
+    terms = {name: of_term(getattr(chain, name)) for name in TERMS}
+    return replace(jax.tree.map(lambda _: False, chain), **terms)
 
 
 class Likelihood(AbstractObjective):
     coordinates: Coordinates
-    data: Sequences
-    observed_share: Array
-    longest_step: Vector
+    data: Datasets | Sequences
+    """Sequences once one data set has been selected."""
+    observed_shares: Array
+    """Of each data set's rows, how many each stream has."""
     tolerance: Array
+    longest_step: Vector
+    boundary_kinds: tuple[Array, Array]
+    measured_curvature: Vector | None
+    """For a model that does not know its information."""
+    outside_weight: Array
+    """Of the priors and any extra term; less than 1 for a part of the data."""
+    key: Key
+    penalty: Penalty | None = eqx.field(static=True)
 
-    def __init__(self, coordinates: Coordinates, data: Sequences, dtype: np.dtype, n_rows: int):
-        n_observed = np.count_nonzero(~np.isnan(data.values))
-        longest = [
-            np.full(
-                p.coefficients.size,
-                p.link.longest_step if isinstance(p, PerState) else LONGEST_LOGIT_STEP,
-            )
-            for p in _free(coordinates.model(np.zeros(coordinates.ends[-1])))
-        ]
-        # A gradient summed over n rows cannot be brought closer to 0 than their rounding.
-        tolerance = TOLERANCE + n_observed * (16 * float(np.finfo(dtype).eps)) ** 2
-        numbers = coordinates, n_observed / len(data.values), flatten(longest), tolerance
-        numbers = jax.tree.map(lambda x: np.asarray(x, dtype), numbers)
-        self.coordinates, self.observed_share, self.longest_step, self.tolerance = numbers
-        self.data = _bucketed(data, dtype, n_rows)
+    def __init__(self, coordinates: Coordinates, dtype: np.dtype, penalty: Penalty | None):
+        """Without data yet: see `on`."""
+        longest, size = information.longest_steps(coordinates), coordinates.size
+        measured = None if isinstance(coordinates.template, HMM) else np.ones(size)
+        numbers = coordinates.anonymous(), longest, measured, np.ones(())
+        self.coordinates, self.longest_step, self.measured_curvature, self.outside_weight = cast_to(
+            dtype, numbers
+        )
+        self.boundary_kinds = information.boundary_kinds(coordinates)
+        self.penalty = penalty
+        self.data = self.observed_shares = self.tolerance = self.key = None  # pyright: ignore[reportAttributeAccessIssue]
+
+    def on(self, data: Sequences, ends: np.ndarray, tolerance: float, span: int = 1) -> Self:
+        """The objective on packed data sets, which `Datasets` describes."""
+        dtype = self.longest_step.dtype
+
+        def per_dataset(per_sequence: np.ndarray) -> np.ndarray:
+            return np.add.reduceat(per_sequence, ends[:-1])
+
+        counts = [per_dataset(data.count(data.observed(k))) for k in range(len(data.observations))]
+        n_rows = per_dataset(data.lengths * (1 if data.weights is None else data.weights))
+        shares = np.stack(counts, -1) / np.maximum(n_rows, 1e-300)[:, None]
+        # A gradient summed over n values cannot be brought closer to 0 than their rounding.
+        tolerances = tolerance + sum(counts) * (16 * float(np.finfo(dtype).eps)) ** 2
+        model = cast_to(np.float64, self.coordinates.template)
+        datasets = Datasets(model.precomputed(data), ends, dtype, span)
+        shares, tolerances = cast_to(dtype, (shares, tolerances))
+        return replace(self, data=datasets, observed_shares=shares, tolerance=tolerances)
+
+    def select(self, problem: Int[Array, ""] | int) -> Self:
+        assert isinstance(self.data, Datasets)
+        shares, tolerance = self.observed_shares[problem], self.tolerance[problem]
+        return replace(
+            self, data=self.data.select(problem), observed_shares=shares, tolerance=tolerance
+        )
+
+    @property
+    def sequences(self) -> Sequences:
+        assert isinstance(self.data, Sequences)
+        return self.data
+
+    def outside(self, point: Vector) -> Scalar:
+        """All that is added to the sum over sequences."""
+        model = self.coordinates.model(point)
+        extra = model.extra_log_likelihood(self.sequences)
+        terms = log_prior(model, self.penalty) + (0.0 if extra is None else extra)
+        return (self.outside_weight * terms).astype(point.dtype)
 
     def evaluate(self, point: Vector, carefully: bool) -> Evaluation:
-        def params(chain: Chain) -> PyTree:
-            return chain.initial.params, chain.transition.params, chain.emissions.params
-
         def build(point: Vector) -> tuple[PyTree, Chain]:
-            chain = self.coordinates.model(point).chain(self.data)
-            return params(chain), chain
+            chain = self.coordinates.model(point).chain(self.sequences, self.key).cast()
+            return (eqx.filter(chain, _learned(chain)), self.outside(point)), chain
 
-        values, pull_back, chain = jax.vjp(build, point, has_aux=True)
-        flags = jax.tree.map(lambda _: False, chain)
-        wanted = eqx.tree_at(params, flags, jax.tree.map(lambda _: True, values))
-        job = Gradient(tuple(jax.tree.leaves(wanted)), total=chain.batch is not None)
-        each, gradients = solve(job, "auto", chain, fallbacks=carefully)
-        # δ and Γ reach the engine as logarithms, so their gradients are the expected counts.
-        first, moves, _ = gradients = jax.tree.unflatten(jax.tree.structure(values), gradients)
-        (gradient,) = pull_back(gradients)
+        (_, outside), pull_back, chain = jax.vjp(build, point, has_aux=True)
+        value, gradients = expected_counts(chain, _learned(chain), carefully)
+        (gradient,) = pull_back((gradients, jnp.ones_like(outside)))
+        model, counts = self.coordinates.template, None
+        if isinstance(model, HMM):
+            counts = model.process.counts(gradients.initial.params, gradients.transition.params)
+        return self.evaluation(point, value + outside, gradient, counts)
 
-        information, is_logit = self._information(self.coordinates.model(point), first, moves)
-        curvature = jnp.maximum(information, jnp.abs(gradient) / self.longest_step)
-        # At a maximum, a probability is the share of the counts that it gets. If it gets more but
-        # is tiny, its logit's gradient is tiny too, and only a jump brings it back.
-        is_stuck = is_logit & (gradient > 0.01 * information) & (information < REVIVED_COUNTS)
-        is_stuck &= information > 0
-        escape = jnp.where(is_stuck, jnp.log(REVIVED_COUNTS / information), 0)
-        return Evaluation(each.sum(), gradient, curvature + is_logit * FEWEST_COUNTS, escape)
-
-    def _information(self, model: HMM, first: Array, moves: Array) -> tuple[Vector, np.ndarray]:
-        """The diagonal of the complete-data information, and which coefficients are logits."""
-        visits = (first + moves.sum(0)) * self.observed_share + FEWEST_COUNTS
-        per_visit = model.emissions.information()
-
-        def counted(simplex: Simplex, trials: Array) -> Simplex:
-            return dataclasses.replace(
-                simplex, coefficients=(trials * simplex.value)[simplex.allowed]
+    def evaluation(
+        self, point: Vector, value: Scalar, gradient: Vector, counts: Counts | None
+    ) -> Evaluation:
+        """With the curvature and the escape that go with a gradient."""
+        model = self.coordinates.model(point)
+        if isinstance(model, HMM) and counts is not None:
+            known = information.complete_data_information(
+                self.coordinates, model, counts, self.observed_shares
             )
-
-        # A stationary start draws on the transitions too, which matters if they are few.
-        leaving = moves.sum(1, keepdims=True) + (
-            first[:, None] if model.initial_parameter is None else 0
-        )
-        informed = eqx.tree_at(
-            lambda m: (m.emissions.parameters, m.transition_parameter, m.initial_parameter),
-            model,
-            (
-                {
-                    name: dataclasses.replace(parameter, coefficients=visits * per_visit[name])
-                    for name, parameter in model.emissions.parameters.items()
-                },
-                counted(model.transition_parameter, leaving),
-                model.initial_parameter and counted(model.initial_parameter, first.sum()),
-            ),
-            is_leaf=lambda node: node is None,
-        )
-        free = _free(informed)
-        is_logit = [np.full(p.coefficients.size, isinstance(p, Simplex)) for p in free]
-        return flatten(free), flatten(is_logit)
+        else:
+            known = information.near_boundaries(
+                self.measured_curvature, point, self.boundary_kinds[1]
+            )
+        if (self.penalty or model.has_priors) and len(point) <= MOST_CURVED_PRIORS:
+            known += jnp.abs(jnp.diag(jax.hessian(self.outside)(point)))
+        curvature = jnp.maximum(known, jnp.abs(gradient) / self.longest_step)
+        curvature += jnp.isfinite(self.longest_step) * information.FEWEST_COUNTS
+        escape = information.escape(point, gradient, known, *self.boundary_kinds)
+        return Evaluation(value, *cast_to(point.dtype, (gradient, curvature, escape)))

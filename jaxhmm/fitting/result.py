@@ -2,31 +2,51 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from jaxhmm.data import Sequences, read_sequences
+from jaxhmm.data import DataOptions, Sequences, Table, read_table
+from jaxhmm.data.reading import is_frame
+from jaxhmm.fitting import summary
 from jaxhmm.fitting.search import AGREEMENT
-from jaxhmm.models import HMM
+from jaxhmm.kernels.paths import NO_STATE
+from jaxhmm.models import AbstractModel
+
+
+class Rows(NamedTuple):
+    """Packed data on the host, and the table, without its columns, that leads back to the input."""
+
+    sequences: Sequences
+    table: Table
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fit:
-    """A fitted model, and how the search went."""
+    """A fitted model, and how the search went.
 
-    model: HMM
+    The methods take the fitted data, or else other data and the keywords of `jh.DataOptions`.
+    """
+
+    model: AbstractModel
     log_likelihood: float
+    log_prior: float
+    """Of the priors and the penalty together; 0 without any."""
     n_params: int
     """The free coefficients, those on a boundary included."""
-    n_observations: int
-    """The rows that are not missing."""
+    n_observations: float
+    """The rows that have an observation, each counted by its sequence's weight."""
     converged: bool
     message: str
     """Why the best start stopped."""
     start_log_likelihoods: np.ndarray
+    """Where each start ended. With priors or a penalty, they are included."""
     start_endings: tuple[str, ...]
-    _data: Sequences
+    history: np.ndarray
+    """The same for the best start, after each of its evaluations or minibatches."""
+    _rows: Rows | None
+    _options: dict[str, Any]
 
     @property
     def aic(self) -> float:
@@ -34,7 +54,7 @@ class Fit:
 
     @property
     def bic(self) -> float:
-        return math.log(self.n_observations) * self.n_params - 2 * self.log_likelihood
+        return math.log(self.n_observations or math.nan) * self.n_params - 2 * self.log_likelihood
 
     @property
     def n_starts(self) -> int:
@@ -43,47 +63,42 @@ class Fit:
     @property
     def n_agreeing(self) -> int:
         """How many starts reached the reported maximum. If only one did, try more."""
-        return int(np.sum(np.abs(self.start_log_likelihoods - self.log_likelihood) < AGREEMENT))
+        reported = self.log_likelihood + self.log_prior
+        return int(np.sum(np.abs(self.start_log_likelihoods - reported) < AGREEMENT))
 
-    def viterbi(self, data: Any = None, *, lengths: Any = None) -> np.ndarray:
-        """The most probable path, one state for each row of the fitted data or of other data."""
-        result = self.model.viterbi(self._rows(data, lengths))
-        _check_possible(result.log_prob)
-        return np.array(result.states)
+    def viterbi(self, data: Any = None, **options: Unpack[DataOptions]) -> np.ndarray:
+        """The most probable path, one state for each row."""
+        sequences, table = self._read(data, options)
+        result = self.model.viterbi(sequences)
+        _check_possible(result.log_prob, table)
+        return table.restore(np.array(result.states), NO_STATE)
 
-    def state_probs(self, data: Any = None, *, lengths: Any = None) -> np.ndarray:
+    def state_probs(self, data: Any = None, **options: Unpack[DataOptions]) -> np.ndarray:
         """Each state's probability at each row, given all the rows of its sequence."""
-        result = self.model.smooth(self._rows(data, lengths))
-        _check_possible(result.log_likelihood)
-        return np.array(result.probs)
+        sequences, table = self._read(data, options)
+        result = self.model.smooth(sequences)
+        _check_possible(result.log_likelihood, table)
+        return table.restore(np.array(result.probs), 0.0)
 
-    def _rows(self, data: Any, lengths: Any) -> Sequences:
-        return self._data if data is None else read_sequences(data, lengths).on_host()
+    def _read(self, data: Any, options: DataOptions) -> Rows:
+        if data is not None:
+            is_table = (is_frame(data) or isinstance(data, Mapping)) and "lengths" not in options
+            inherited = {
+                k: x for k, x in self._options.items() if is_table or k == "missing_covariates"
+            }
+            table = read_table(data, inherited | options, self.model.event_ndim).on_host().packed()
+            return Rows(self.model.encode(table)[1].in_float64(), table)
+        if options:
+            raise TypeError(f"{', '.join(options)} would describe other data, but none were given.")
+        if self._rows is None:
+            raise ValueError("This fit holds no data, so pass some.")
+        return self._rows
 
     def __repr__(self) -> str:
-        model = self.model
-        columns = {name: getattr(model.emissions, name) for name in model.emissions.names}
-        columns["initial"] = model.initial
-        columns |= {f"to {j}": model.transition[:, j] for j in range(model.n_states)}
-        lines = [
-            f"{model.n_states}-state {type(model.emissions).__name__} HMM "
-            f"fitted to {self.n_observations:,} observations",
-            f"log-likelihood {self.log_likelihood:.3f}, {self.n_params} parameters, "
-            f"AIC {self.aic:.3f}, BIC {self.bic:.3f}",
-            f"{self.message} {self.n_agreeing} of {self.n_starts} starts reached this value.",
-            "",
-            "state" + "".join(f"{name:>11}" for name in columns),
-        ]
-        for state in range(model.n_states):
-            cells = "".join(f"{column[state]:>11.4g}" for column in columns.values())
-            lines.append(f"{state:>5}{cells}")
-        forbidden = np.argwhere(~model.transition_parameter.allowed)
-        if len(forbidden):
-            lines.append("Forbidden moves: " + ", ".join(f"{i} to {j}" for i, j in forbidden))
-        return "\n".join(lines)
+        return summary.as_text(self)
 
 
-def _check_possible(log_probs: Any) -> None:
-    impossible = np.flatnonzero(~np.isfinite(log_probs))
-    if len(impossible):
-        raise ValueError(f"Sequence {impossible[0]} is impossible under the fitted model.")
+def _check_possible(log_probs: Any, table: Table) -> None:
+    for k in np.flatnonzero(~np.isfinite(log_probs))[:1]:
+        name = int(k) if table.labels is None or table.is_one_sequence else table.labels[k]
+        raise ValueError(f"Sequence {name!r} is impossible under the fitted model.")

@@ -7,150 +7,179 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from jaxhmm.data.sequences import Sequences, pack
-from jaxhmm.fitting.coordinates import Coordinates, to_vector
-from jaxhmm.fitting.objective import Likelihood
-from jaxhmm.fitting.starts import sample_windows
-from jaxhmm.fitting.states import CollapseCheck
+from jaxhmm.data import Sequences
+from jaxhmm.fitting.collapse import CollapseCheck
+from jaxhmm.fitting.expectation import Expectation, exact_streams
+from jaxhmm.fitting.problem import Problem
+from jaxhmm.fitting.samples import subsample
+from jaxhmm.host import replace
 from jaxhmm.models import HMM
-from jaxhmm.optimizers.multistart import Ending, Optimum, maximise
-from jaxhmm.parameters import Simplex
+from jaxhmm.optimizers import em, lbfgs
+from jaxhmm.optimizers.checkpoint import Checkpoint
+from jaxhmm.optimizers.multistart import Optima, Pool, Tasks
+from jaxhmm.optimizers.objective import Status
+from jaxhmm.parameters import Parameter, map_parameters
+from jaxhmm.parameters.links import SIMPLEX
 
+METHODS = {"lbfgs": lbfgs.step, "em": em.step}
+TOLERANCE = 1e-7
+"""The rise in log-likelihood that may be left at convergence, by the quadratic model."""
 AGREEMENT = 0.01
 """Starts whose log-likelihoods differ by less have found the same maximum."""
 PROGRESS_DELAY = 3.0  # seconds; a quick fit stays quiet
 
-# Starts run side by side until a round has this much work, which hides the cost of dispatching it.
-ROWS_PER_ROUND = 2**14
-MOST_LANES = 16
+LANES, MOST_TEAMS = (1, 8, 64), 8
+WORK_PER_ROUND = 2**21  # rows times states, in all lanes
+WORK_PER_TURN, MOST_ROUNDS = 2**22, 5
 
 SUBSAMPLE = 2**15
 SUBSAMPLE_WINDOW = 2**10
 SHORTEST_SCREENED = 4 * SUBSAMPLE
+SCREENING_TOLERANCE = 1e-4
 FINALISTS = 3
-FINALIST_MARGIN = 0.005 * SUBSAMPLE  # of the subsample's log-likelihood
+FINALIST_MARGIN = 30.0  # of the subsample's log-likelihood; four times the chance error of this gap
 
 
-def merit(optimum: Optimum) -> tuple[bool, bool, float]:
-    """Higher is better, but a collapsed state's value means nothing, and convergence wins a tie."""
-    bonus = AGREEMENT if optimum.ending == Ending.CONVERGED else 0
-    return optimum.value > -np.inf, optimum.ending != Ending.COLLAPSED, optimum.value + bonus
+def progress_bar(problem: Problem, stage: str, total: int, unit: str) -> tqdm:
+    quiet = not problem.settings.progress
+    return tqdm(
+        desc=stage,
+        total=total,
+        unit=unit,
+        delay=PROGRESS_DELAY,
+        miniters=0,
+        leave=False,
+        disable=quiet,
+    )
+
+
+def ranking(values: np.ndarray, statuses: np.ndarray) -> np.ndarray:
+    """The starts along the first axis, from the best.
+
+    A collapsed state's value means nothing, and convergence wins a tie.
+    """
+    merits = values + AGREEMENT * (statuses == Status.CONVERGED)
+    return np.lexsort((-merits, statuses == Status.COLLAPSED, ~(values > -np.inf)), axis=0)
+
+
+def search(problem: Problem) -> Optima:
+    """Where each start ends on all its data. Start s of data set d is number `s * D + d`."""
+    stages = Stages(problem, problem.checkpoint(problem.settings.method))
+    starts, budget = problem.starts, problem.settings.max_evaluations
+    points, datasets = (
+        starts.reshape(-1, starts.shape[-1]),
+        np.tile(np.arange(starts.shape[1]), len(starts)),
+    )
+    sample = screening_sample(problem) if starts.shape[1] == 1 and len(starts) > 1 else None
+    if sample is None:
+        return stages.fit(Tasks(points, datasets, np.full(len(points), budget)))
+
+    screened = stages.screen(
+        sample, sample.count(sample.any_observed()).sum() / problem.n_observations[0]
+    )
+    leaders, followed = _distinct(screened)
+    is_finalist = screened.values[leaders] >= screened.values[leaders[0]] - FINALIST_MARGIN
+    is_finalist &= np.arange(len(leaders)) < FINALISTS
+    points = off_the_boundary(problem, screened.points[leaders])
+    ended = stages.fit(Tasks(points, datasets[leaders], np.where(is_finalist, budget, 1)))
+    ended.statuses[~is_finalist & (ended.statuses != Status.COLLAPSED)] = Status.SCREENED_OUT
+    return Optima(*(x[followed] for x in ended))
+
+
+def screening_sample(problem: Problem) -> Sequences | None:
+    model, data = problem.model, problem.data
+    if data.n_rows < SHORTEST_SCREENED or np.count_nonzero(data.any_observed()) < SHORTEST_SCREENED:
+        return None
+    # The join between two windows might be a forbidden move.
+    can_join = (
+        isinstance(model, HMM) and model.process.is_dense and model.process.transition.allowed.all()
+    )
+    return subsample(data, SUBSAMPLE, SUBSAMPLE_WINDOW, can_join, problem.rng)
+
+
+def _distinct(optima: Optima) -> tuple[np.ndarray, np.ndarray]:
+    """The best start at each maximum, from the best on, and which of those each start follows."""
+    order = ranking(optima.values, optima.statuses)
+    with np.errstate(invalid="ignore"):
+        is_new = np.r_[True, np.abs(np.diff(optima.values[order])) >= 10 * AGREEMENT]
+    return order[is_new], (np.cumsum(is_new) - 1)[np.argsort(order)]
+
+
+def off_the_boundary(problem: Problem, points: np.ndarray) -> np.ndarray:
+    """Give every allowed probability a little, as a subsample may have missed a rare move."""
+
+    def lift(parameter: Parameter) -> Parameter:
+        if parameter.link != SIMPLEX or parameter.effects or not parameter.layout.n_free:
+            return parameter
+        return parameter.with_eta(np.maximum(parameter.working, -np.log(SUBSAMPLE)))
+
+    lifted = map_parameters(lift, problem.coordinates.model(points.astype(np.float64)))
+    return problem.coordinates.vector(lifted, points.shape[:1])
 
 
 @dataclasses.dataclass(frozen=True)
-class Search:
-    coordinates: Coordinates
-    data: Sequences
-    dtype: np.dtype
-    max_evaluations: int
-    progress: bool
+class Stages:
+    problem: Problem
+    checkpoint: Checkpoint | None
 
-    def run(self, starts: list[HMM], rng: np.random.Generator) -> list[Optimum]:
-        """Where each start ends, with its log-likelihood on all the data."""
-        points = [to_vector(start) for start in starts]
-        subsample = _subsample(starts[0], self.data, rng) if len(starts) > 1 else None
-        if subsample is None:
-            return self._maximise(
-                "Fitting", self.data, points, [self.max_evaluations] * len(points)
-            )
-
-        screened = self._maximise(
-            "Screening", subsample, points, [self.max_evaluations] * len(points)
+    def screen(self, sample: Sequences, share: float) -> Optima:
+        """Run every start on a sample that is this share of the data."""
+        problem, points = self.problem, self.problem.starts[:, 0]
+        tasks = Tasks(
+            points,
+            np.zeros(len(points), int),
+            np.full(len(points), problem.settings.max_evaluations),
         )
-        distinct: list[Optimum] = []
-        for optimum in sorted(screened, key=merit, reverse=True):
-            if not any(_agree(optimum, other) for other in distinct):
-                distinct.append(optimum)
-        is_finalist = [
-            rank < FINALISTS and optimum.value >= distinct[0].value - FINALIST_MARGIN
-            for rank, optimum in enumerate(distinct)
-        ]
-        points = [
-            to_vector(_off_the_boundary(self.coordinates.model(np.float64(o.point))))
-            for o in distinct
-        ]
-        budgets = [self.max_evaluations if finalist else 1 for finalist in is_finalist]
-        finished = [
-            optimum
-            if finalist or optimum.ending == Ending.COLLAPSED
-            else optimum._replace(ending=Ending.SCREENED_OUT)
-            for optimum, finalist in zip(
-                self._maximise("Fitting", self.data, points, budgets), is_finalist, strict=True
-            )
-        ]
-        return [
-            next(
-                end
-                for end, leader in zip(finished, distinct, strict=True)
-                if _agree(optimum, leader)
-            )
-            for optimum in screened
-        ]
+        ends = np.array([0, len(sample.lengths)])
+        return self._maximise("Screening", sample, ends, tasks, SCREENING_TOLERANCE, share)
+
+    def fit(self, tasks: Tasks) -> Optima:
+        return self._maximise(
+            "Fitting", self.problem.data, self.problem.ends, tasks, TOLERANCE, 1.0
+        )
 
     def _maximise(
-        self, stage: str, data: Sequences, points: list[np.ndarray], budgets: list[int]
-    ) -> list[Optimum]:
-        collapsed = CollapseCheck(self.coordinates.model(points[0]), data.values)
-        # A subsample padded like the whole shares its compilation.
-        objective = Likelihood(self.coordinates, data, self.dtype, len(self.data.values))
-        lanes = min(MOST_LANES, max(1, ROWS_PER_ROUND // objective.data.values.size))
-        bar = tqdm(
-            desc=stage,
-            total=len(points),
-            unit="start",
-            delay=PROGRESS_DELAY,
-            miniters=0,
-            leave=False,
-            disable=not self.progress,
+        self,
+        stage: str,
+        data: Sequences,
+        ends: np.ndarray,
+        tasks: Tasks,
+        tolerance: float,
+        share: float,
+    ) -> Optima:
+        problem, settings = self.problem, self.problem.settings
+        method, dtype = (
+            settings.method if isinstance(settings.method, str) else "lbfgs",
+            settings.precision,
         )
-
-        def report(finished: list[Optimum]) -> None:
-            if len(finished) > bar.n:
-                bar.set_postfix_str(f"best {max(finished, key=merit).value:.3f}", refresh=False)
-            bar.update(len(finished) - bar.n)
-
-        with bar, jax.enable_x64(self.dtype == np.float64):
-            return maximise(
-                objective,
-                np.array(points, self.dtype),
-                budgets,
-                min(lanes, len(points)),
-                lambda point: bool(collapsed(self.coordinates.model(point))),
-                report,
+        tasks = tasks._replace(points=tasks.points.astype(dtype))
+        collapsed = CollapseCheck(problem.coordinates, data, ends, settings.penalty is not None)
+        with (
+            progress_bar(problem, stage, len(tasks.points), "start") as bar,
+            jax.enable_x64(dtype == np.float64),
+        ):
+            likelihood = replace(
+                problem.likelihood.on(data, ends, tolerance), outside_weight=dtype.type(share)
             )
+            objective: Any = likelihood
+            if method == "em":
+                objective = Expectation(objective, exact_streams(problem.model, data))
+
+            def report(optima: Optima) -> None:
+                bar.update(np.count_nonzero(optima.statuses != Status.RUNNING) - bar.n)
+
+            sizes = _pool_sizes(problem, likelihood.data, len(tasks.points))
+            pool = Pool(METHODS[method], *sizes, collapsed, report)
+            return pool.maximise(objective, tasks, self.checkpoint, stage)
 
 
-def _agree(x: Optimum, y: Optimum) -> bool:
-    return x.value == y.value or abs(x.value - y.value) < AGREEMENT
-
-
-def _subsample(model: HMM, data: Sequences, rng: np.random.Generator) -> Sequences | None:
-    """Whole sequences if they are short, or else windows end to end; None if it would not help."""
-    values, lengths = data.values, data.lengths
-    observed = values[~np.isnan(values)]
-    if len(observed) < SHORTEST_SCREENED:
-        return None
-    if data.n_steps <= SUBSAMPLE // 16:
-        extremes = (
-            np.searchsorted(data.offsets, [np.nanargmin(values), np.nanargmax(values)], "right") - 1
-        )
-        drawn = rng.choice(len(lengths), len(lengths) * SUBSAMPLE // len(observed), replace=False)
-        chosen = np.isin(np.arange(len(lengths)), [*extremes, *drawn])
-        return pack(values[np.repeat(chosen, lengths)], lengths[chosen])
-    if not model.transition_parameter.allowed.all():
-        return None  # the join between two windows might be a forbidden move
-    windows = sample_windows(
-        values, SUBSAMPLE * len(values) // len(observed), SUBSAMPLE_WINDOW, rng
-    )
-    return pack(windows, np.array([len(windows)]))
-
-
-def _off_the_boundary(model: HMM) -> HMM:
-    """Give every allowed probability a little, as the subsample may have missed a rare move."""
-
-    def lift(node: Any) -> Any:
-        if not isinstance(node, Simplex) or node.is_fixed:
-            return node
-        return node.with_value(np.maximum(node.value, node.allowed / SUBSAMPLE))
-
-    return jax.tree.map(lift, model, is_leaf=lambda node: isinstance(node, Simplex))
+def _pool_sizes(problem: Problem, data: Any, n_tasks: int) -> tuple[int, int, int]:
+    """Lanes that fill the vector registers but are seldom idle, teams of them, and rounds a turn."""
+    work = data.span * problem.model.n_states
+    wanted = 1 if n_tasks < 3 else 8 if n_tasks < 512 else 64
+    if data.n_sequences >= 8 or problem.model.networks:  # those fill them by themselves
+        wanted = 1
+    lanes = max(n for n in LANES if n == 1 or (n <= wanted and n * work <= WORK_PER_ROUND))
+    # XLA spreads a large round over the cores itself.
+    teams = MOST_TEAMS if work <= WORK_PER_ROUND else 1
+    return lanes, teams, int(np.clip(WORK_PER_TURN // (lanes * work), 1, MOST_ROUNDS))

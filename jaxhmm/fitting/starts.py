@@ -1,138 +1,242 @@
-"""Start values drawn from the data.
+"""Start values drawn from the data, for many starts and data sets at once.
 
-A start sorts a sample of the rows into states, and gives each state its rows' moments. The ways of
-sorting take turns, since each finds states that the others miss.
+A start sorts a sample of the rows into states, and lets each family guess from its states' rows.
 """
 
-from collections.abc import Callable
+import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxhmm.data import Sequences, read_sequences
-from jaxhmm.models import HMM
-from jaxhmm.parameters import AbstractParameter, Simplex
-from jaxhmm.parameters.base import is_parameter
+from jaxhmm.data import Sequences
+from jaxhmm.distributions.streams import with_known
+from jaxhmm.fitting import sorting
+from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.fitting.numbering import given_ranks
+from jaxhmm.fitting.samples import start_rows
+from jaxhmm.host import replace, to_rank
+from jaxhmm.models import HMM, AbstractModel
+from jaxhmm.models.base import KNOWN_STATES
+from jaxhmm.parameters import Parameter, map_parameters
+from jaxhmm.parameters.effects import Regression
+from jaxhmm.parameters.links import REAL, SIMPLEX
 
-SAMPLE = 8192
-WINDOW = 16  # rows over which the local spread is taken
+FEWEST_ROWS, MOST_ROWS = 256, 4096  # in a data set's sample
+SAMPLED_ROWS = 2**18  # for all starts together, as far as those limits allow
+NUMBERS_AT_ONCE = 2**22
+MOST_SORTED_STATES = 256
+LOWEST_LOGIT = -8.0
+BLUR = 0.3  # of a coarse family's rows, the share that is spread over all states
 
 
-def sample_windows(
-    values: np.ndarray, size: int, width: int, rng: np.random.Generator
+def draw_starts(
+    coordinates: Coordinates,
+    seeds: list[AbstractModel],
+    data: Sequences,
+    ends: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    is_nested: bool = False,
 ) -> np.ndarray:
-    """About `size` rows in runs of `width`. They hold the extremes, where a rare state may be."""
-    if len(values) <= size + 3 * width:
-        return values
-    drawn = rng.choice(len(values) // width, size // width, replace=False)
-    chosen = np.union1d(drawn, np.r_[0, np.nanargmin(values), np.nanargmax(values)] // width)
-    rows = (width * chosen[:, None] + np.arange(width)).ravel()
-    return values[rows[rows < len(values)]]
+    """`[count, datasets, coefficients]`. The first starts keep the values that `seeds` have.
+
+    If those come from a smaller model, what they lack starts the same in all states.
+    """
+    n_datasets, model = len(ends) - 1, seeds[0]
+    starts, datasets = np.divmod(np.arange(count * n_datasets), n_datasets)
+    if not isinstance(model, HMM):
+        points = _jittered(coordinates, starts > 0, rng)
+        return points.reshape(count, n_datasets, -1)
+
+    size = np.clip(SAMPLED_ROWS // len(starts), FEWEST_ROWS, MOST_ROWS)
+    rows = start_rows(data, ends, size, 4 * sorting.WINDOW, rng)
+    sample = data.map_rows(lambda x: np.asarray(x[rows], np.float64))
+    drawer = _Drawer(coordinates, seeds, sample, _features(model, sample), is_nested, rng)
+    width = max(
+        model.n_states * max(x[0, 0].size for x in sample.observations), drawer.features.shape[1]
+    )
+    step = max(1, NUMBERS_AT_ONCE // (len(rows) * width))
+    with np.errstate(all="ignore"):
+        parts = [
+            drawer.draw(starts[k : k + step], datasets[k : k + step])
+            for k in range(0, len(starts), step)
+        ]
+    return np.concatenate(parts).reshape(count, n_datasets, -1)
 
 
-def _cut(feature: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    return np.searchsorted(np.quantile(feature, np.cumsum(shares)[:-1]), feature)
+def _jittered(
+    coordinates: Coordinates, is_moved: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """For a model that cannot guess: its own values, and random steps away from them."""
+    template = coordinates.template
+
+    def spread(parameter: Parameter) -> Any:
+        own = np.abs(parameter.coefficients)
+        return np.where(own > 0, own / 2, 1) if parameter.link == REAL else 1.0
+
+    spreads = coordinates.per_coefficient(template, spread, lambda *_: 0.3, 0.0)
+    noise = rng.normal(size=(len(is_moved), len(spreads)))
+    return coordinates.vector(template) + is_moved[:, None] * spreads * noise
 
 
-def _by_quantiles(x: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-    return _cut(x, rng.dirichlet(np.full(n, 3.0)))
+def _features(model: HMM, sample: Sequences) -> np.ndarray:
+    """`[datasets, features, rows]`, standardised, with 0 for the missing."""
+    pairs = zip(model.streams.families, sample.observations, strict=True)
+    x = np.concatenate([with_known(f, sample.covariates).summary(x) for f, x in pairs], -1)
+    is_seen = np.isfinite(x)
+    count = np.maximum(is_seen.sum(0), 1)
+    x = np.where(is_seen, x - np.where(is_seen, x, 0).sum(0) / count, 0)
+    sd = np.sqrt((x**2).sum(0) / count)
+    return np.ascontiguousarray(np.moveaxis(x / np.where(sd > 0, sd, 1), 0, -1), np.float32)
 
 
-def _by_clusters(x: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-    """k-means from the seeds of k-means++, which finds rare states far from the others."""
-    centres, distances = [rng.choice(x)], np.full(len(x), np.inf)
-    for _ in range(n - 1):
-        distances = np.minimum(distances, (x - centres[-1]) ** 2)
-        centres.append(rng.choice(x, p=distances / distances.sum() if distances.any() else None))
-    centres, labels = np.sort(centres), np.zeros(len(x), int)
-    for _ in range(8):
-        labels = np.searchsorted((centres[1:] + centres[:-1]) / 2, x)
-        sizes = np.bincount(labels, minlength=n)
-        centres = np.where(sizes, np.bincount(labels, x, n) / np.maximum(sizes, 1), centres)
-    return labels
+@dataclasses.dataclass(frozen=True)
+class _Drawer:
+    coordinates: Coordinates
+    seeds: list[Any]
+    sample: Sequences
+    """With first axes of rows and data sets."""
+    features: np.ndarray
+    is_nested: bool
+    rng: np.random.Generator
 
+    def draw(self, starts: np.ndarray, datasets: np.ndarray) -> np.ndarray:
+        model: HMM = self.seeds[0]
+        members = self._members(starts, datasets)
+        own = self.sample.map_rows(lambda x: x[:, datasets, None])
+        # One row more, spread over all, keeps a state from being empty or starting on a point.
+        weights = np.moveaxis(members, -1, 0) + np.float64(1 / members.shape[-1])
+        guesses = model.process.guesses(lambda: self._moves(starts, members))
+        for family, x in zip(model.streams.families, own.observations, strict=True):
+            blurred = (
+                weights + BLUR * weights.mean(-1, keepdims=True) if family.is_coarse else weights
+            )
+            guesses |= with_known(family, own.covariates).estimates(x, blurred)
 
-def _by_spread(x: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-    """For states that share a mean."""
-    spread = np.convolve(np.abs(x - np.median(x)), np.ones(min(WINDOW, len(x))), mode="same")
-    return _cut(spread, rng.dirichlet(np.full(n, 5.0)))
+        def fill(parameter: Parameter) -> Parameter:
+            if not parameter.is_estimated or parameter.network:
+                return parameter
+            started = self._started(parameter, guesses.get(parameter.name), starts)
+            for k, seed in enumerate(self.seeds):
+                started = _keeping_given(started, seed.parameters[parameter.name], starts == k)
+            return started
 
-
-SORTINGS: tuple[Callable[[np.ndarray, int, np.random.Generator], np.ndarray], ...] = (
-    _by_clusters,
-    _by_quantiles,
-    _by_clusters,
-    _by_quantiles,
-    _by_spread,
-)
-
-
-def _moments(x: np.ndarray, labels: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-    """The mean and sd of each label's rows, by rising mean. No state starts on a point."""
-    groups = [x[labels == label] for label in range(n)]
-    means = np.array([group.mean() if len(group) else rng.choice(x) for group in groups])
-    sds = np.array([group.std() if len(group) > 2 and np.ptp(group) else 0 for group in groups])
-    sds = np.where(sds > 0, 1.5 * sds, x.std() or np.abs(x[0]) or 1)
-    return np.stack([means, sds])[:, np.argsort(means)]
-
-
-def state_ranks(model: HMM) -> np.ndarray | None:
-    """The rank of each state's mean, if the user has given values that tell them apart."""
-    try:
-        means = model.emissions.means()
-    except ValueError:
-        return None
-    return np.argsort(np.argsort(means, kind="stable")) if np.ptp(means) else None
-
-
-def draw_starts(model: HMM, data: Sequences, count: int, rng: np.random.Generator) -> list[HMM]:
-    """Models with every value filled in. The first keeps the values that the user gave."""
-    n, ranks = model.n_states, state_ranks(model)
-    observed = sample_windows(data.values[~np.isnan(data.values)], 16 * SAMPLE, 4 * WINDOW, rng)
-    starts = []
-    for i in range(count):
-        x = sample_windows(observed, SAMPLE, 4 * WINDOW, rng)
-        moments = _moments(x, SORTINGS[i % len(SORTINGS)](x, n, rng), n, rng)
-        # Under constraints it matters which state gets which mean, and only the user may know.
-        if ranks is not None and i % 2 == 0:
-            moments = moments[:, ranks]
-        elif i > 0:
-            moments = moments[:, rng.permutation(n) if i > 1 else slice(None, None, -1)]
-        stay = rng.uniform(0.5, 0.95) if i else 0.9
-        starts.append(_filled(model, moments, stay, keep_given=i == 0))
-    return starts
-
-
-def _filled(model: HMM, moments: np.ndarray, stay: float, keep_given: bool) -> HMM:
-    n, family = model.n_states, model.emissions
-    guesses = {family.parameters[k].name: v for k, v in family.from_moments(*moments).items()}
-    guesses |= {"transition": stay * np.eye(n) + (1 - stay) / n, "initial": np.ones(n)}
-
-    def fill(parameter: AbstractParameter) -> AbstractParameter:
-        if parameter.is_fixed or (keep_given and parameter.coefficients is not None):
-            return parameter
-        guess = guesses[parameter.name]
-        return parameter.with_value(
-            guess * parameter.allowed if isinstance(parameter, Simplex) else guess
+        return self.coordinates.vector(
+            map_parameters(fill, self.coordinates.template), starts.shape
         )
 
-    return jax.tree.map(fill, model, is_leaf=is_parameter)
+    def _members(self, starts: np.ndarray, datasets: np.ndarray) -> np.ndarray:
+        """`[starts, states, rows]`: how much each row belongs to each state."""
+        model, x = self.seeds[0], self.features[datasets]
+        n = model.n_states
+        if n > MOST_SORTED_STATES:
+            return np.ones((len(x), n, x.shape[-1]), np.float32)
+        if len(model.streams) > 1:  # later starts heed some streams more than others
+            x = (
+                x
+                * np.where(starts[:, None] > 1, self.rng.random(x.shape[:2]), 1).astype(x.dtype)[
+                    ..., None
+                ]
+            )
+        is_coarse = all(family.is_coarse for family in model.streams.families)
+        ways, labels = (
+            sorting.FOR_LABELS if is_coarse else sorting.FOR_MEASUREMENTS,
+            np.zeros(x[:, 0].shape, int),
+        )
+        for way in dict.fromkeys(ways):
+            chosen = np.isin(
+                starts % len(ways), [k for k, other in enumerate(ways) if other is way]
+            )
+            if chosen.any():
+                labels[chosen] = way(x[chosen], n, self.rng)
+        members = sorting.one_hot(labels, n)
+        levels = (members * x[:, :1]).sum(-1) / np.maximum(members.sum(-1), 1)
+        order = np.take_along_axis(np.argsort(levels, -1), self._ranks(starts), -1)
+        members = members[np.arange(len(x))[:, None], order]
+
+        if KNOWN_STATES in self.sample.covariates:
+            allowed = np.moveaxis(self.sample.covariates[KNOWN_STATES][:, datasets] == 0, 0, -1)
+            known = allowed & ~allowed.all(1, keepdims=True)
+            members = np.where(
+                known.any(-1, keepdims=True) & (starts % 2 == 0)[:, None, None], known, members
+            )
+        return np.where((self.is_nested & (starts < len(self.seeds)))[:, None, None], 1, members)
+
+    def _ranks(self, starts: np.ndarray) -> np.ndarray:
+        """Under constraints it matters which state gets which mean, and only the user may know."""
+        model = self.seeds[0]
+        rising, given = np.arange(model.n_states), given_ranks(model)
+        turns, n = starts if given is None else starts // 2, model.n_states
+        laps = (turns // n)[:, None]
+        shuffled = self.rng.permuted(np.tile(rising, (len(starts), 1)), axis=1)
+        # In each lap every state gets every rank.
+        ranks = np.select([laps == 0, laps == 1], [rising, rising[::-1]], shuffled)
+        ranks = (ranks + turns[:, None]) % n
+        if given is not None:
+            ranks[starts % 2 == 0] = given
+        if any(p.spec.rules.increasing for p in model.parameters.values()):
+            ranks[starts % 4 != 3] = rising
+        return ranks
+
+    def _moves(self, starts: np.ndarray, members: np.ndarray) -> np.ndarray:
+        """Sticky at random, or in every fourth start as the sorted rows follow each other."""
+        n = members.shape[1]
+        stay = np.where(starts > 0, self.rng.uniform(0.5, 0.95, len(starts)), 0.9)[:, None, None]
+        counted = members[..., :-1] @ members[..., 1:].mT + 1
+        counted = counted / counted.sum(-1, keepdims=True)
+        return np.where(starts[:, None, None] % 4 == 3, counted, stay * np.eye(n) + (1 - stay) / n)
+
+    def _started(self, parameter: Parameter, guess: Any, starts: np.ndarray) -> Parameter:
+        """The parameter whose value at its covariates' means is the guess."""
+        shape = (len(starts), *parameter.layout.shape)
+        eta = (
+            np.zeros(shape)
+            if guess is None
+            else _on_link_scale(parameter, np.broadcast_to(guess, shape))
+        )
+        effects = list(
+            parameter.with_slopes(lambda e: np.zeros((len(starts), *e.slopes.shape))).effects
+        )
+        for k, scale in enumerate(self.coordinates.scales.get(parameter.name, ())):
+            if isinstance(effect := effects[k], Regression):
+                wanted = effect.layout.average(
+                    parameter.layout.relative(eta) - effect.shift(scale.means, ())
+                )
+                effects[k] = replace(effect, slopes=scale.unit[:, None] * wanted[:, None])
+        started = replace(parameter, effects=tuple(effects))
+        return started.with_eta(eta - started.shift(self.coordinates.means(parameter)))
 
 
-def prepare(model: HMM, data: Any, lengths: Any) -> tuple[HMM, Sequences, Sequences]:
-    """The model on the host in float64, the data as given, and the data packed, all checked."""
-    if not isinstance(model, HMM):
-        raise TypeError(f"model must be a jh.HMM, not a {type(model).__name__}.")
-    given = read_sequences(data, lengths)
-    model.emissions.check_support(given)
-    packed = given.packed()
-    if np.isnan(packed.values).all():
-        raise ValueError("The data have no observations: every row is missing.")
-    return jax.tree.map(lambda x: np.array(x, np.float64), model), given, packed
+def _on_link_scale(parameter: Parameter, guess: np.ndarray) -> np.ndarray:
+    """A guess, moved inside the parameter's range and into its order."""
+    link = parameter.link
+    if parameter.spec.rules.bounds is not None:
+        width = link.upper - link.lower
+        margin = 0.02 * (width if np.isfinite(width) else np.ptp(guess) or np.abs(guess).max() or 1)
+        guess = np.clip(guess, link.lower + margin, link.upper - margin)
+    eta = link.to_real(guess)
+    if link.is_probability:
+        eta = np.clip(eta, LOWEST_LOGIT, None if link == SIMPLEX else -LOWEST_LOGIT)
+    eta = np.where(np.isfinite(eta), eta, 0)
+    if parameter.spec.rules.increasing:
+        steps = to_rank(np.arange(eta.shape[1]), eta.ndim - 1)
+        eta = np.sort(eta, 1) + 0.01 * (np.ptp(eta) or 1) * steps
+    return eta
 
 
-def initialize(model: HMM, data: Any, *, lengths: Any = None, seed: int = 0) -> HMM:
-    """Fill in the values that a model leaves out, as a start for your own training loop."""
-    model, _, packed = prepare(model, data, lengths)
-    return draw_starts(model, packed, 1, np.random.default_rng(seed))[0]
+def _keeping_given(started: Parameter, given: Parameter, is_kept: np.ndarray) -> Parameter:
+    """In some starts, the values that the user gave, with 0 for any slopes that were left out."""
+    if given.coefficients is None or not is_kept.any():
+        return started
+    lacks_slopes = any(effect.slopes is None for effect in given.slope_effects)
+    if lacks_slopes and not given.layout.n_free:
+        return started
+    given = given.anchored(False).with_slopes(
+        lambda e: np.zeros(1) if e.slopes is None else e.slopes
+    )
+    return jax.tree.map(
+        lambda new, old: np.where(to_rank(is_kept, new.ndim), old, new) if new.ndim > 1 else new,
+        started,
+        given,
+    )

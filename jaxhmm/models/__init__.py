@@ -1,5 +1,6 @@
 """Ways to build δ, Γ and P from parameters."""
 
+from jaxhmm.models.base import AbstractModel
 from jaxhmm.models.hmm import HMM
 
-__all__ = ["HMM"]
+__all__ = ["HMM", "AbstractModel"]

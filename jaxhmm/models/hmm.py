@@ -1,165 +1,124 @@
 """The basic hidden Markov model."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.nn import log_softmax
 from jaxtyping import Array, Float, PyTree
 
-from jaxhmm.arithmetic import Weights
-from jaxhmm.data import Sequences, read_sequences
+from jaxhmm.data import VALUES, Sequences, Table
+from jaxhmm.data.ordering import as_list
 from jaxhmm.distributions import AbstractDistribution
-from jaxhmm.kernels import derivatives
-from jaxhmm.kernels.api import Lengths, smooth_chain
+from jaxhmm.distributions.streams import Covariates, Streams, log_densities, with_known
+from jaxhmm.host import replace
 from jaxhmm.kernels.chain import Chain, Term
-from jaxhmm.kernels.jobs import Forward, ForwardResult, SmoothResult
-from jaxhmm.kernels.paths import Viterbi, ViterbiResult
-from jaxhmm.kernels.plan import Schedule
-from jaxhmm.kernels.stationary import log_stationary, reached_from_all
-from jaxhmm.operators import Dense
-from jaxhmm.parameters import Simplex
-from jaxhmm.precision import float_dtype, in_precision_of, is_traced
+from jaxhmm.models.base import KNOWN_STATES, AbstractModel, Key, at_least, check_states
+from jaxhmm.models.markov import Markov
+from jaxhmm.parameters import parameters_of
 
 
-class HMM(eqx.Module):
+class HMM(AbstractModel):
     """A hidden Markov model with `n_states` states.
 
     Values that are left out come from the data, by `jh.fit` or `jh.initialize`. Zeros in
     `transition` and `initial` are structural: they stay 0 and are not counted as parameters.
 
     Args:
-        emissions: The distribution of an observation in each state, such as `jh.Normal()`.
-        transition: `[N, N]`; entry `[i, j]` is the probability of moving from i to j.
-        initial: `[N]`, the distribution of the state at each sequence's first row, or
-            `"stationary"` for that which the transitions leave unchanged.
-
-    The methods take one sequence, a list of sequences, or a padded `[B, T]` array with `lengths`.
-    NaN marks a missing observation.
+        emissions: The distribution of an observation in each state, such as `jh.Normal()`, or a
+            dict of them by column. These streams are independent given the state.
+        transition: `[N, N]`, where `[i, j]` is the probability of moving from i to j; or any
+            other parameter, such as a formula. A row's covariates drive the move into that row.
+        initial: `[N]` or any other parameter: the distribution of the state at each sequence's
+            first row. `"stationary"` is the one that the transitions there leave unchanged.
+        state_names: Names for the states, which formulas and `known_states` may then use.
     """
 
     n_states: int = eqx.field(static=True)
-    emissions: AbstractDistribution
-    transition_parameter: Simplex
-    initial_parameter: Simplex | None
-    """None if the chain starts from its stationary distribution."""
+    state_names: tuple[str, ...] | None = eqx.field(static=True)
+    streams: Streams
+    process: Markov
 
     def __init__(
         self,
         n_states: int,
-        emissions: AbstractDistribution,
+        emissions: AbstractDistribution | Mapping[str, AbstractDistribution],
         transition: Any = None,
         initial: Any = None,
+        state_names: Sequence[str] | None = None,
     ):
-        if not isinstance(n_states, int | np.integer) or n_states < 1:
-            raise ValueError(f"n_states must be a whole number from 1 up, not {n_states!r}.")
-        if not isinstance(emissions, AbstractDistribution):
-            raise TypeError(
-                f"emissions must be a distribution like jh.Normal(), not {emissions!r}."
-            )
-        n = self.n_states = int(n_states)
-        sized = {name: p.for_states(n) for name, p in emissions.parameters.items()}
-        self.emissions = eqx.tree_at(lambda family: family.parameters, emissions, sized)
-        self.transition_parameter = Simplex.from_description("transition", (n, n), transition)
-        if not isinstance(initial, str):
-            self.initial_parameter = Simplex.from_description("initial", (n,), initial)
-        elif initial != "stationary":
-            raise ValueError(f'initial must be probabilities or "stationary", not {initial!r}.')
-        elif not reached_from_all(self.transition_parameter.allowed).any():
-            raise ValueError(
-                'initial="stationary" needs one stationary distribution, but the zeros in '
-                "transition make several groups of states that are never left. "
-                "Give initial, or leave it out to estimate it."
-            )
-        else:
-            self.initial_parameter = None
+        self.n_states, self.state_names = check_states(n_states, state_names)
+        self.streams = Streams.of(emissions, self.n_states, self.state_names)
+        self.process = Markov(self.n_states, self.state_names, transition, initial)
+        names = [parameter.name for parameter in parameters_of((self.streams, self.process))]
+        if len(set(names)) < len(names):
+            raise ValueError(f"Two parameters would be named {max(names, key=names.count)!r}.")
+
+    @property
+    def emissions(self) -> Any:
+        """The family, or the families by column."""
+        return self.streams.families[0] if self.streams.names == (VALUES,) else self.streams
 
     @property
     def transition(self) -> Float[Array, "states states"]:
-        return self.transition_parameter.value
+        return self.process.transition_value()
 
     @property
     def initial(self) -> Float[Array, " states"]:
-        if self.initial_parameter is not None:
-            return self.initial_parameter.value
-        logits = self.transition_parameter.logits
-        return in_precision_of(logits, _stationary, logits)
+        return self.process.initial_value()
 
-    def log_likelihood(
-        self, data: Any, *, lengths: Lengths = None, schedule: Schedule = "auto"
-    ) -> Float[Array, "*batch"]:
-        """The log-probability of the data: the total, or with `lengths` that of each sequence."""
-        total = lengths is None
-        kernel = functools.partial(derivatives.log_likelihood, schedule=schedule, total=total)
-        return self._on_data(kernel, data, lengths)
+    @property
+    def event_ndim(self) -> int | None:
+        return self.streams.families[0].event_ndim
 
-    def forward(
-        self, data: Any, *, lengths: Lengths = None, schedule: Schedule = "auto"
-    ) -> ForwardResult:
-        """Filter: the probability of each state given the rows so far."""
-        return self._on_data(functools.partial(derivatives.run, Forward(), schedule), data, lengths)
-
-    def smooth(
-        self, data: Any, *, lengths: Lengths = None, schedule: Schedule = "auto"
-    ) -> SmoothResult:
-        """The probability of each state given all rows, and the expected transitions."""
-        kernel = functools.partial(smooth_chain, schedule=schedule, pairs=False)
-        return self._on_data(kernel, data, lengths)
-
-    def viterbi(
-        self, data: Any, *, lengths: Lengths = None, schedule: Schedule = "auto"
-    ) -> ViterbiResult:
-        """The most probable path of states."""
-        return self._on_data(functools.partial(derivatives.run, Viterbi(), schedule), data, lengths)
-
-    def chain(self, data: Sequences) -> Chain:
-        """The model and the data as the engine takes them."""
-        dtype = float_dtype(data.values)
-        initial, transition, constants = self._engine_params(dtype)
-        density = self.emissions.log_densities
-        return Chain(
-            Term(_log_weights, initial),
-            Term(_log_matrix, transition),
-            Term(density, constants, data.values, batched_rows=data.is_padded_batch),
-            data.lengths,
-            data.n_steps,
-            self.n_states,
-            dtype,
-            data.batch,
-            data.offsets,
+    def encode(self, table: Table) -> tuple[Self, Sequences]:
+        spare = [] if VALUES in table.columns else self._spare_columns(table)
+        streams, observations, encoded = self.streams.encode(
+            table, spare, self.n_states, self.state_names
         )
+        process, moves, heads = self.process.encode(table)
+        model = replace(self, streams=streams, process=process)
+        return model, self.sequences(table, observations, encoded | moves, heads)
 
-    def _on_data(self, kernel: Callable[[Chain], Any], data: Any, lengths: Lengths) -> Any:
-        sequences = read_sequences(data, lengths)
-        if isinstance(sequences.values, np.ndarray) and not is_traced(lengths):
-            self.emissions.check_support(sequences)
+    def _spare_columns(self, table: Table) -> list[str]:
+        options = [table.options.get(name) for name in ("time", "weights", "known_states")]
+        taken = {name for name in options if isinstance(name, str)}
+        taken.update(as_list(table.options.get("sequence")))
+        taken.update(name for p in parameters_of(self) for e in p.effects for name in e.inputs)
+        return [name for name in table.columns if name not in taken]
 
-        def compute(model: HMM, sequences: Sequences) -> Any:
-            return kernel(model.chain(sequences))
+    def chain(self, data: Sequences, key: Key = None) -> Chain:
+        hidden, families = self._engine_params(data.dtype, data.batch is not None, data.heads, key)
+        encoded = {}
+        if data.covariates:
+            varying = [p for p in parameters_of(self.streams) if p.effects]
+            encoded = {p.name: p.rows(data.covariates[p.name], data, key) for p in varying}
+        rows = data.observations, encoded, data.covariates.get(KNOWN_STATES)
+        emissions = Term(log_densities, families, rows, batched_rows=data.is_padded)
+        return data.chain(*self.process.terms(hidden, data, key), emissions, self.n_states)
 
-        return in_precision_of(sequences.values, compute, self, sequences)
+    @functools.partial(jax.jit, static_argnums=(1, 2))
+    def _engine_params(
+        self, dtype: np.dtype, is_batch: bool, heads: Covariates, key: Key
+    ) -> PyTree:
+        model = at_least(dtype, self)
+        return model.process.params(heads, is_batch, key), model.streams.for_engine()
 
-    @functools.partial(jax.jit, static_argnums=1)
-    def _engine_params(self, dtype: np.dtype) -> tuple[Array, Array, PyTree]:
-        model = jax.tree.map(lambda x: x.astype(jnp.promote_types(x.dtype, dtype)), self)
-        moves, initial = log_softmax(model.transition_parameter.logits), model.initial_parameter
-        first = log_stationary(moves) if initial is None else log_softmax(initial.logits)
-        return first, moves, model.emissions.constants()
+    def covariates_in_use(self, data: Sequences) -> Covariates:
+        in_use = self.process.covariates_in_use(data)
+        for stream, family in enumerate(self.streams.families):
+            for p in parameters_of(family):
+                if p.effects:
+                    in_use[p.name] = tuple(
+                        x[data.observed(stream)] for x in data.covariates[p.name]
+                    )
+        return in_use
 
-
-@jax.jit
-@functools.partial(jnp.vectorize, signature="(n,n)->(n)")
-def _stationary(logits: Array) -> Array:
-    return jnp.exp(log_stationary(log_softmax(logits)))
-
-
-def _log_weights(logs: Array, _: None) -> Weights:
-    return Weights(logs, is_log=True)
-
-
-def _log_matrix(logs: Array, _: None) -> Dense:
-    return Dense(Weights(logs, is_log=True))
+    def precomputed(self, data: Sequences) -> Sequences:
+        pairs = zip(self.streams.families, data.observations, strict=True)
+        with np.errstate(all="ignore"):
+            prepared = [(x, with_known(family, data.covariates).prepared(x)) for family, x in pairs]
+        return dataclasses.replace(data, observations=tuple(prepared))

@@ -4,16 +4,14 @@ The line search is part of the state and not an inner loop, so that starts side 
 never wait for each other.
 """
 
-import enum
 from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-Vector = Float[Array, " coefficients"]
-Scalar = Float[Array, ""]
+from jaxhmm.optimizers.objective import AbstractObjective, Evaluation, Scalar, Status, Vector, dot
 
 SUFFICIENT_RISE = 1e-4
 SHORTEST_STEP = 1e-8  # as a share of the step first tried
@@ -21,25 +19,7 @@ SHORTEST_ESCAPE = 0.2
 _DIRECTIONS = optax.scale_by_lbfgs(memory_size=16)
 
 
-class Status(enum.IntEnum):
-    RUNNING = 0
-    CONVERGED = 1
-    STALLED = 2
-    IMPOSSIBLE = 3
-
-
-class Evaluation(NamedTuple):
-    """What a maximisation needs to know of a point."""
-
-    value: Scalar
-    gradient: Vector
-    curvature: Vector
-    """A positive estimate of the negative Hessian's diagonal."""
-    escape: Vector
-    """A jump out of a flat region that the gradient, small as it is, says to leave; or zeros."""
-
-
-class Search(NamedTuple):
+class Climb(NamedTuple):
     """One start's progress."""
 
     point: Vector
@@ -59,35 +39,43 @@ class Search(NamedTuple):
         return self.point + self.step * self.direction
 
 
-def begin(point: Vector) -> Search:
+def begin(point: Vector) -> Climb:
     zeros, zero = jnp.zeros_like(point), jnp.zeros((), point.dtype)
     unknown = Evaluation(zero - jnp.inf, zeros, zeros + 1, zeros)
     running = jnp.int32(Status.RUNNING)
-    return Search(point, unknown, zeros, zero, jnp.bool(False), _forgotten(point), running)
+    return Climb(point, unknown, zeros, zero, jnp.bool(False), _forgotten(point), running)
 
 
-def advance(search: Search, at_trial: Evaluation, longest: Vector, tolerance: Scalar) -> Search:
-    """Take the evaluation at `search.trial`, and choose the next trial.
+def step(objective: AbstractObjective, climb: Climb, carefully: bool) -> tuple[Climb, Scalar]:
+    """One round, and the value that it found at its trial."""
+    at_trial = objective.evaluate(climb.trial, carefully)
+    return _advance(climb, at_trial, objective.longest_step, objective.tolerance), at_trial.value
 
-    A search has converged when the rise that a quadratic model still promises is under `tolerance`.
+
+def _advance(climb: Climb, at_trial: Evaluation, longest: Vector, tolerance: Scalar) -> Climb:
+    """Take the evaluation at `climb.trial`, and choose the next trial.
+
+    A climb has converged when the rise that a quadratic model still promises is under `tolerance`.
     """
-    is_finite = jnp.isfinite(at_trial.value) & jnp.isfinite(at_trial.gradient).all()
-    rise = at_trial.value - search.at_point.value
-    slope = search.at_point.gradient @ search.direction
+    is_finite, noise = at_trial.is_finite, rounding(at_trial.value)
+    rise = at_trial.value - climb.at_point.value
+    slope = dot(climb.at_point.gradient, climb.direction)
     # Near the maximum of a large sum the rise drowns in rounding, but the slope does not.
-    rounding = 32 * jnp.finfo(rise.dtype).eps * jnp.abs(at_trial.value)
-    levelled = (rise >= -rounding) & (jnp.abs(at_trial.gradient @ search.direction) <= 0.9 * slope)
-    rose = (rise > SUFFICIENT_RISE * search.step * slope) | levelled
-    accepted = is_finite & jnp.where(search.escaping, rise > tolerance + rounding, rose)
-    new = _select(
+    levelled = (rise >= -noise) & (jnp.abs(dot(at_trial.gradient, climb.direction)) <= 0.9 * slope)
+    rose = (rise > SUFFICIENT_RISE * climb.step * slope) | levelled
+    accepted = is_finite & jnp.where(climb.escaping, rise > tolerance + noise, rose)
+    return select(
         accepted,
-        _move(search, at_trial, longest, tolerance),
-        _backtrack(search, jnp.where(is_finite, rise, -jnp.inf), slope, longest, tolerance),
+        _move(climb, at_trial, longest, tolerance),
+        _backtrack(climb, jnp.where(is_finite, rise, -jnp.inf), slope, longest, tolerance),
     )
-    return _select(search.status == Status.RUNNING, new, search)
 
 
-def _select(condition: Array, x: Search, y: Search) -> Search:
+def rounding(value: Scalar) -> Scalar:
+    return 32 * jnp.finfo(value.dtype).eps * jnp.abs(value)
+
+
+def select(condition: Array, x: Climb, y: Climb) -> Climb:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), x, y)
 
 
@@ -100,53 +88,49 @@ def _within(direction: Vector, gradient: Vector, longest: Vector) -> Vector:
     """Shorten only the coordinates that go too far, unless the direction would then not rise."""
     clipped = jnp.clip(direction, -longest, longest)
     scaled = direction / jnp.maximum(1, jnp.max(jnp.abs(direction) / longest))
-    return jnp.where(clipped @ gradient > scaled @ gradient, clipped, scaled)
+    return jnp.where(dot(clipped - scaled, gradient) > 0, clipped, scaled)
 
 
-def _move(search: Search, new: Evaluation, longest: Vector, tolerance: Scalar) -> Search:
-    old, scale = search.at_point, jnp.sqrt(new.curvature)
+def _move(climb: Climb, new: Evaluation, longest: Vector, tolerance: Scalar) -> Climb:
+    old, scale = climb.at_point, jnp.sqrt(new.curvature)
     between = jnp.sqrt(scale * jnp.sqrt(old.curvature))
-    moved = search.step * search.direction
+    moved = climb.step * climb.direction
     # optax descends. A pair that shows no curvature is entered as a pair of zeros, which it skips.
-    is_curved = (moved @ (old.gradient - new.gradient) > 0) & ~search.escaping
+    is_curved = (dot(moved, old.gradient - new.gradient) > 0) & ~climb.escaping
     before = jnp.where(is_curved, (new.gradient - old.gradient) / between, 0) - new.gradient / scale
-    memory = search.memory._replace(
-        params=jnp.where(is_curved, -moved * between, 0), updates=before
-    )
+    memory = climb.memory._replace(params=jnp.where(is_curved, -moved * between, 0), updates=before)
     descent, memory = _DIRECTIONS.update(-new.gradient / scale, memory, jnp.zeros_like(scale))
     direction = -cast(Array, descent) / scale
 
-    plain = new.gradient / new.curvature
-    promised = jnp.maximum(new.gradient @ direction, new.gradient @ plain) / 2
+    promised = jnp.maximum(dot(new.gradient, direction) / 2, new.promise)
     is_level = promised < tolerance
     escaping = is_level & jnp.any(new.escape != 0)
     direction = jnp.where(escaping, new.escape, _within(direction, new.gradient, longest))
     status = jnp.where(is_level & ~escaping, Status.CONVERGED, Status.RUNNING)
-    return Search(search.trial, new, direction, jnp.ones_like(promised), escaping, memory, status)
+    return Climb(climb.trial, new, direction, jnp.ones_like(promised), escaping, memory, status)
 
 
 def _backtrack(
-    search: Search, rise: Scalar, slope: Scalar, longest: Vector, tolerance: Scalar
-) -> Search:
-    at_point, step = search.at_point, search.step
+    climb: Climb, rise: Scalar, slope: Scalar, longest: Vector, tolerance: Scalar
+) -> Climb:
+    at_point, step = climb.at_point, climb.step
     peak_of_parabola = slope * step / (2 * (slope * step - rise))
-    shrink = jnp.where(search.escaping, 0.5, jnp.clip(jnp.nan_to_num(peak_of_parabola), 0.1, 0.5))
-    shorter = search._replace(step=step * shrink)
+    shrink = jnp.where(climb.escaping, 0.5, jnp.clip(jnp.nan_to_num(peak_of_parabola), 0.1, 0.5))
+    shorter = climb._replace(step=step * shrink)
 
-    plain = at_point.gradient / at_point.curvature
-    restarted = search._replace(
-        direction=_within(plain, at_point.gradient, longest),
+    restarted = climb._replace(
+        direction=_within(at_point.newton_step, at_point.gradient, longest),
         step=jnp.ones_like(step),
-        memory=_forgotten(search.point),
+        memory=_forgotten(climb.point),
     )
-    has_memory = search.memory.count > 2
-    is_level = search.escaping | (at_point.gradient @ plain / 2 < tolerance)
+    has_memory = climb.memory.count > 2
+    is_level = climb.escaping | (at_point.promise < tolerance)
     ended = jnp.where(is_level, Status.CONVERGED, Status.STALLED)
-    stopped = search._replace(
+    stopped = climb._replace(
         status=jnp.where(jnp.isfinite(at_point.value), ended, Status.IMPOSSIBLE)
     )
     shortest = jnp.where(
-        search.escaping, SHORTEST_ESCAPE, jnp.where(has_memory, 1e-3, SHORTEST_STEP)
+        climb.escaping, SHORTEST_ESCAPE, jnp.where(has_memory, 1e-3, SHORTEST_STEP)
     )
-    gave_up = _select(has_memory & ~search.escaping, restarted, stopped)
-    return _select(shorter.step < shortest, gave_up, shorter)
+    gave_up = select(has_memory & ~climb.escaping, restarted, stopped)
+    return select(shorter.step < shortest, gave_up, shorter)

@@ -1,118 +1,224 @@
-"""Running many starts through a few lanes.
+"""Running many starts, of one problem or of many, through a few lanes.
 
-The host takes one round at a time, so Ctrl-C is heard, and gives a finished start's lane to the
-next start, so memory does not grow with their number.
+The host takes a few rounds at a time, so Ctrl-C is heard, and gives the lane of a finished or
+hopeless start to the next, so memory does not grow with their number.
 """
 
-import abc
-import enum
+import dataclasses
 import functools
+import itertools
+import os
 from collections.abc import Callable
-from typing import NamedTuple
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxhmm.optimizers import lbfgs
-from jaxhmm.optimizers.lbfgs import Evaluation, Search, Status, Vector
+from jaxhmm.optimizers.checkpoint import Checkpoint, resumed
+from jaxhmm.optimizers.lbfgs import Climb, begin, select
+from jaxhmm.optimizers.objective import AbstractObjective, Scalar, Status
 
-COLLAPSE_CHECKS = 5  # rounds between two checks, each of which costs about a round of a small fit
+Step = Callable[[AbstractObjective, Climb, bool], tuple[Climb, Scalar]]
 
-
-class AbstractObjective(eqx.Module):
-    """A function to maximise."""
-
-    longest_step: eqx.AbstractVar[Vector]
-    tolerance: eqx.AbstractVar[Float[Array, ""]]
-
-    @abc.abstractmethod
-    def evaluate(self, point: Vector, carefully: bool) -> Evaluation:
-        """Unless asked to work carefully, it may take a short cut that gives NaN when it fails."""
+# A start is hopeless if, at the pace of its last rounds, it would need this many more to catch up.
+PACE_ROUNDS = 10
+PATIENCE = 300
 
 
-class Ending(enum.StrEnum):
-    CONVERGED = "converged"
-    STALLED = "stalled"
-    IMPOSSIBLE = "impossible"
-    OUT_OF_EVALUATIONS = "out of evaluations"
-    COLLAPSED = "collapsed"
-    SCREENED_OUT = "screened out"
+class Tasks(NamedTuple):
+    points: Float[np.ndarray, "starts coefficients"]
+    problems: Int[np.ndarray, " starts"]
+    budgets: Int[np.ndarray, " starts"]
+    """The most evaluations that each may take."""
 
 
-class Optimum(NamedTuple):
-    point: np.ndarray
-    value: float
-    ending: Ending
-    evaluations: int
+class Optima(NamedTuple):
+    """Where each start ended, and how."""
+
+    points: Float[np.ndarray, "starts coefficients"]
+    values: Float[np.ndarray, " starts"]
+    statuses: Int[np.ndarray, " starts"]
+    evaluations: Int[np.ndarray, " starts"]
+    histories: Float[np.ndarray, "starts rounds"]
+    """The value after each evaluation. Rows may be longer than the start ran."""
 
 
-@functools.partial(jax.jit, static_argnames="carefully")
-def _round(
+class _Running(NamedTuple):
+    """The starts that have a place, on the host."""
+
+    starts: Int[np.ndarray, " places"]
+    climbs: Climb
+    carefully: Bool[np.ndarray, ""]
+
+
+@functools.partial(jax.jit, static_argnames=("step", "rounds", "carefully"))
+def _advance(
     objective: AbstractObjective,
-    searches: Search,
-    starts: Float[Array, "lanes coefficients"],
+    climbs: Climb,
+    tasks: Tasks,
     is_new: Bool[Array, " lanes"],
+    step: Step,
+    rounds: int,
     carefully: bool,
-) -> tuple[Search, Bool[Array, " lanes"]]:
-    def one(search: Search, start: Vector, is_new: Array) -> tuple[Search, Array]:
-        search = jax.tree.map(lambda a, b: jnp.where(is_new, a, b), lbfgs.begin(start), search)
-        at_trial = objective.evaluate(search.trial, carefully)
-        advanced = lbfgs.advance(search, at_trial, objective.longest_step, objective.tolerance)
-        return advanced, jnp.isnan(at_trial.value)
+) -> tuple[Climb, Float[Array, "lanes rounds"], Bool[Array, ""]]:
+    """The climbs some rounds on, the value after each that they ran, and whether one gave NaN."""
 
-    return jax.vmap(one)(searches, starts, is_new)
+    def each_lane(function: Callable[..., Any], *arguments: Any) -> Any:
+        if len(is_new) > 1:
+            return jax.vmap(function)(*arguments)
+        alone = function(*jax.tree.map(lambda x: x[0], arguments))
+        return jax.tree.map(lambda x: x[None], alone)
+
+    def one_round(
+        turn: Array, climb: Climb, problem: Array, budget: Array
+    ) -> tuple[Climb, Array, Array]:
+        is_running = (climb.status == Status.RUNNING) & (turn < budget)
+        new, at_trial = step(objective.select(problem), climb, carefully)
+        value = jnp.where(is_running, new.at_point.value, jnp.nan)
+        return select(is_running, new, climb), value, is_running & jnp.isnan(at_trial)
+
+    def advance(state: tuple[Array, Climb, Array, Array]) -> tuple[Array, Climb, Array, Array]:
+        turn, climbs, values, _ = state
+        climbs, value, failed = each_lane(functools.partial(one_round, turn), climbs, *tasks[1:])
+        return turn + 1, climbs, values.at[:, turn].set(value), failed.any() & (not carefully)
+
+    def unfinished(state: tuple[Array, Climb, Array, Array]) -> Array:
+        turn, climbs, _, failed = state
+        is_running = (climbs.status == Status.RUNNING) & (turn < tasks.budgets)
+        return (turn < rounds) & is_running.any() & ~failed
+
+    climbs = each_lane(lambda new, x, old: select(new, begin(x), old), is_new, tasks.points, climbs)
+    values = jnp.full((len(is_new), rounds), jnp.nan, tasks.points.dtype)
+    return lax.while_loop(unfinished, advance, (jnp.int32(0), climbs, values, jnp.bool(False)))[1:]
 
 
-def maximise(
-    objective: AbstractObjective,
-    starts: Float[np.ndarray, "starts coefficients"],
-    budgets: list[int],
-    lanes: int,
-    has_collapsed: Callable[[np.ndarray], bool],
-    report: Callable[[list[Optimum]], None],
-) -> list[Optimum]:
-    """Take each start to where it ends, within its budget of evaluations.
+@dataclasses.dataclass
+class Pool:
+    step: Step
+    lanes: int
+    teams: int
+    """How many sets of lanes have a turn together. Each takes a thread, as far as cores allow."""
+    rounds: int
+    """How many make a turn, after which the host looks at the starts."""
+    has_collapsed: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+    """Given points, their problems and their statuses."""
+    report: Callable[[Optima], None]
+    _compiled: set[bool] = dataclasses.field(default_factory=set)
 
-    `report` hears of the finished starts after every round.
-    """
-    objective, optima = jax.device_put(objective), {}
-    waiting = list(reversed(range(len(starts))))
-    occupants: dict[int, int] = {}
-    points = np.repeat(starts[:1], lanes, axis=0)
-    shapes = jax.eval_shape(jax.vmap(lbfgs.begin), points)
-    searches = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
-    evaluations, carefully = np.zeros(lanes, int), False
+    def maximise(
+        self, objective: AbstractObjective, tasks: Tasks, checkpoint: Checkpoint | None, stage: str
+    ) -> Optima:
+        """Take each start to where it ends."""
+        # Named, so that threads use the caller's default device too.
+        objective = jax.device_put(objective, jax.device_put(0).device)
+        with (
+            resumed(checkpoint, stage, _fresh(tasks)) as ((optima, running), keep),
+            ThreadPoolExecutor(min(self.teams, os.cpu_count() or 1)) as threads,
+        ):
+            while (optima.statuses == Status.RUNNING).any():
+                optima, running = self._turn(objective, tasks, optima, running, threads)
+                keep((optima, running))
+                self.report(optima)
+        return optima
 
-    while waiting or occupants:
-        # A lane that nobody needs repeats its last start, so that it asks for no fallback.
-        is_new = np.array([lane not in occupants for lane in range(lanes)])
-        for lane in np.flatnonzero(is_new)[: len(waiting)]:
-            occupants[lane] = waiting.pop()
-            points[lane], evaluations[lane] = starts[occupants[lane]], 0
-        advanced, failed = _round(objective, searches, points.copy(), is_new, carefully)
-        if not carefully and np.asarray(failed).any():
-            carefully = True
-            advanced, _ = _round(objective, searches, points.copy(), is_new, carefully)
-        searches, evaluations = advanced, evaluations + 1
+    def _turn(
+        self,
+        objective: AbstractObjective,
+        tasks: Tasks,
+        optima: Optima,
+        running: _Running,
+        threads: Executor,
+    ) -> tuple[Optima, _Running]:
+        waiting = np.flatnonzero((optima.statuses == Status.RUNNING) & (optima.evaluations == 0))
+        starts = np.r_[running.starts, waiting][: self.teams * self.lanes]
+        n_new = len(starts) - len(running.starts)
+        climbs = jax.tree.map(
+            lambda x: np.concatenate([x, np.zeros((n_new, *x.shape[1:]), x.dtype)]), running.climbs
+        )
 
-        statuses, reached = np.asarray(searches.status), np.asarray(searches.point)
-        for lane in list(occupants):
-            ending = None
-            if statuses[lane] != Status.RUNNING:
-                ending = Ending[Status(statuses[lane]).name]
-            elif evaluations[lane] >= budgets[occupants[lane]]:
-                ending = Ending.OUT_OF_EVALUATIONS
-            is_due = ending or evaluations[lane] % COLLAPSE_CHECKS == 0
-            if is_due and ending != Ending.IMPOSSIBLE and has_collapsed(reached[lane]):
-                ending = Ending.COLLAPSED
-            if not ending:
-                continue
-            value = float(np.asarray(searches.at_point.value)[lane])
-            optima[occupants.pop(lane)] = Optimum(
-                reached[lane], value, ending, int(evaluations[lane])
+        def run(first: int, carefully: bool) -> Any:
+            # A lane that nobody needs copies another, so that it asks for no fallback.
+            places = np.minimum(first + np.arange(self.lanes), len(starts) - 1)
+            own, taken = (
+                Tasks(*(x[starts[places]] for x in tasks)),
+                optima.evaluations[starts[places]],
             )
-        report(list(optima.values()))
-    return [optima[start] for start in range(len(starts))]
+            own = own._replace(budgets=own.budgets - taken)
+            with jax.enable_x64(tasks.points.dtype == np.float64):
+                inputs = objective, jax.tree.map(lambda x: x[places], climbs), own, taken == 0
+                return jax.tree.map(
+                    np.asarray, _advance(*inputs, self.step, self.rounds, carefully)
+                )
+
+        def run_all(carefully: bool) -> list[Any]:
+            firsts = range(0, len(starts), self.lanes)
+            # Until it is compiled, threads would each compile it, and not hear Ctrl-C.
+            each = threads.map if carefully in self._compiled and len(firsts) > 1 else map
+            self._compiled.add(carefully)
+            return list(each(run, firsts, itertools.repeat(carefully)))
+
+        results = run_all(carefully := bool(running.carefully))
+        if any(failed for *_, failed in results):
+            results = run_all(carefully := True)
+        climbs, values = jax.tree.map(
+            lambda *x: np.concatenate(x)[: len(starts)], *(r[:2] for r in results)
+        )
+
+        optima = _recorded(optima, starts, values)
+        optima.points[starts], optima.statuses[starts] = climbs.point, climbs.status
+        self._judge(tasks, optima, starts)
+        goes_on = optima.statuses[starts] == Status.RUNNING
+        return optima, _Running(
+            starts[goes_on], jax.tree.map(lambda x: x[goes_on], climbs), np.array(carefully)
+        )
+
+    def _judge(self, tasks: Tasks, optima: Optima, starts: np.ndarray) -> None:
+        """Set the statuses that only the host can tell."""
+        statuses, values, taken = (
+            x[starts] for x in (optima.statuses, optima.values, optima.evaluations)
+        )
+        problems, is_running = tasks.problems[starts], statuses == Status.RUNNING
+        statuses[is_running & (taken >= tasks.budgets[starts])] = Status.OUT_OF_EVALUATIONS
+        is_collapsed = self.has_collapsed(optima.points[starts], problems, statuses)
+        statuses[is_collapsed & (statuses != Status.IMPOSSIBLE)] = Status.COLLAPSED
+        optima.statuses[starts] = statuses
+
+        leaders, is_done = (
+            np.full(tasks.problems.max() + 1, -np.inf),
+            optima.statuses == Status.CONVERGED,
+        )
+        np.maximum.at(leaders, tasks.problems[is_done], optima.values[is_done])
+        with np.errstate(invalid="ignore"):
+            gain = values - optima.histories[starts, np.maximum(taken - 1 - PACE_ROUNDS, 0)]
+            is_behind = leaders[problems] - values > 1 + gain * PATIENCE / PACE_ROUNDS
+        is_hopeless = (statuses == Status.RUNNING) & (taken > PACE_ROUNDS) & is_behind
+        optima.statuses[starts[is_hopeless]] = Status.ABANDONED
+
+
+def _fresh(tasks: Tasks) -> tuple[Optima, _Running]:
+    count = len(tasks.points)
+    values, histories = np.full(count, -np.inf), np.zeros((count, 0))
+    optima = Optima(
+        tasks.points.copy(), values, np.zeros(count, int), np.zeros(count, int), histories
+    )
+    climbs = jax.tree.map(
+        lambda x: np.zeros((0, *x.shape), x.dtype), jax.eval_shape(begin, tasks.points[0])
+    )
+    return optima, _Running(np.zeros(0, int), climbs, np.array(False))
+
+
+def _recorded(optima: Optima, starts: np.ndarray, values: np.ndarray) -> Optima:
+    """With some starts' latest values, which are NaN after each one's last."""
+    before, counts = optima.evaluations[starts], (~np.isnan(values)).sum(1)
+    needed = before.max() + values.shape[1]
+    if needed > optima.histories.shape[1]:
+        wider = np.pad(optima.histories, ((0, 0), (0, needed + 32)))
+        optima = optima._replace(histories=wider)
+    optima.histories[starts[:, None], before[:, None] + np.arange(values.shape[1])] = values
+    optima.evaluations[starts] = before + counts
+    optima.values[starts] = optima.histories[starts, before + counts - 1]
+    return optima

@@ -1,18 +1,18 @@
 """How a model holds its parameters: unconstrained inside, natural outside."""
 
-from jaxhmm.parameters.base import AbstractParameter, Param, fixed, param, partition
-from jaxhmm.parameters.per_state import POSITIVE, REAL, Link, PerState
-from jaxhmm.parameters.simplex import Simplex
+from jaxhmm.parameters.description import Param, column, fixed, network, param, towards
+from jaxhmm.parameters.parameter import Parameter
+from jaxhmm.parameters.trees import map_parameters, parameters_of, partition
 
 __all__ = [
-    "POSITIVE",
-    "REAL",
-    "AbstractParameter",
-    "Link",
     "Param",
-    "PerState",
-    "Simplex",
+    "Parameter",
+    "column",
     "fixed",
+    "map_parameters",
+    "network",
     "param",
+    "parameters_of",
     "partition",
+    "towards",
 ]

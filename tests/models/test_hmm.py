@@ -151,7 +151,7 @@ def test_adam_leaves_a_valid_model_and_fixed_values_alone(rng):
         (lambda: jh.HMM(2, jh.Normal), "a distribution like jh.Normal()"),
         (lambda: jh.HMM(2, jh.Normal(MEAN)), "Normal's mean has the shape [3]"),
         (lambda: jh.Gamma(sd=[1, 0]), "Gamma's sd must be positive"),
-        (lambda: jh.Normal(mean="~ temp"), "Normal's mean must be an array of numbers"),
+        (lambda: jh.Normal(mean="temp"), "A formula starts with '~'"),
         (lambda: jh.HMM(3, jh.Normal(), TRANSITION.T), "Row 0 of transition sums to 1.2"),
         (lambda: jh.HMM(2, jh.Normal(), initial=[1.5, -0.5]), "initial must hold probabilities"),
         (lambda: jh.HMM(2, jh.Normal(), TRANSITION), "with 2 states it must be [2, 2]"),

@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from jaxhmm.data import read_sequences
+import jaxhmm as jh
 
 EXPECTED = [3, np.nan, 5]
+MODEL = jh.HMM(2, jh.Normal())
 
 
 @pytest.mark.parametrize(
@@ -29,18 +30,17 @@ EXPECTED = [3, np.nan, 5]
     ],
 )
 def test_forms_of_one_sequence(data):
-    sequences = read_sequences(data)
+    sequences = MODEL.prepare(data)
     assert sequences.batch is None
-    assert_array_equal(sequences.values, EXPECTED)
+    assert_array_equal(sequences.observations[0], EXPECTED)
 
 
 def test_a_list_and_a_padded_array_hold_the_same():
-    listed = read_sequences([np.array([1, 2]), [], np.array([[3.0]])])
-    padded = read_sequences([[1, 2], [7, 7], [3, 7]], lengths=[2, 0, 1])
-    for sequences in (listed.packed(), padded.packed()):
-        assert_array_equal(sequences.values, [1, 2, 3])
+    listed = MODEL.prepare([np.array([1, 2]), [], np.array([[3.0]])])
+    padded = MODEL.prepare([[1, 2], [7, 7], [3, 7]], lengths=[2, 0, 1]).select(np.arange(3))
+    for sequences in (listed, padded):
+        assert_array_equal(sequences.observations[0], [1, 2, 3])
         assert_array_equal(sequences.lengths, [2, 0, 1])
-    assert listed.place(2) == padded.place(4) == "sequence 2, row 0"
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,10 @@ def test_a_list_and_a_padded_array_hold_the_same():
         (["1", "1,5"], None, "'1,5' at row 1"),
         (np.zeros(3, complex), None, "real numbers"),
         ("counts.csv", None, "not a str"),
+        ([[1, 2], [], [np.inf]], None, "inf at sequence 2, row 0"),
+        ([[1, 2], [np.inf, 7], [np.inf, 7]], [2, 0, 1], "inf at sequence 2, row 0"),
     ],
 )
 def test_refusals_name_the_cause(data, lengths, message):
     with pytest.raises((ValueError, TypeError), match=re.escape(message)):
-        read_sequences(data, lengths)
+        MODEL.prepare(data, lengths=lengths)

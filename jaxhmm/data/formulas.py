@@ -1,0 +1,92 @@
+"""What a formula's text says, before any data."""
+
+import ast
+import dataclasses
+import functools
+import re
+from typing import Any
+
+from jaxhmm.data.covariates import name_lags
+from jaxhmm.data.transforms import TRANSFORMS
+
+
+@dataclasses.dataclass(frozen=True)
+class Formula:
+    parsed: Any
+    """formulaic's."""
+    has_intercept: bool
+    variables: tuple[str, ...]
+    """The columns that it reads."""
+    as_factors: frozenset[str]
+    """Those that it wraps in `C`."""
+    expressions: tuple[ast.expr, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def parse(text: str) -> Formula:
+    import formulaic
+    from formulaic.errors import FormulaicError
+    from formulaic.transforms import TRANSFORMS as BUILT_IN
+
+    try:
+        parsed: Any = formulaic.Formula(name_lags(text))
+    except (FormulaicError, SyntaxError) as error:
+        raise ValueError(f"The formula {text!r} cannot be read: {error}") from None
+    if not isinstance(parsed, formulaic.SimpleFormula):
+        raise ValueError(f"The formula {text!r} must have only a right side, like '~ temp'.")
+
+    factors = [factor for term in parsed for factor in term.factors]
+    expressions = [
+        _syntax(factor.expr) if factor.eval_method.value == "python" else ast.Name(factor.expr)
+        for factor in factors
+        if factor.eval_method.value != "literal"
+    ]
+    nodes = [node for expression in expressions for node in ast.walk(expression)]
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    for call in calls:
+        _check_call(text, call, TRANSFORMS.keys() | BUILT_IN.keys())
+    if any(len(term.factors) > 1 and re.search(r"\boffset\(", str(term)) for term in parsed):
+        raise ValueError(f"In {text!r}, an offset is part of an interaction.")
+    functions = [call.func for call in calls]
+    names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in functions]
+    constants = ("np", "pi", "contr", "Treatment", "Poly", "Sum", "Helmert", "Diff")
+    wrapped = [call.args[0] for call in calls if ast.unparse(call.func) == "C" and call.args]
+    return Formula(
+        parsed,
+        any(factor.expr == "1" for factor in factors),
+        tuple(name for name in dict.fromkeys(names) if name not in constants),
+        frozenset(node.id for node in wrapped if isinstance(node, ast.Name)),
+        tuple(expressions),
+    )
+
+
+def _syntax(code: str) -> ast.expr:
+    """Python's tree of a factor, in which a name between backticks is a name like any other."""
+    quoted: dict[str, str] = {}
+
+    def alias(match: re.Match[str]) -> str:
+        quoted[f"_quoted{len(quoted)}"] = match[1] or match[3]
+        return next(reversed(quoted))
+
+    tree = ast.parse(re.sub(r"""`([^`]+)`|\bQ\((['"])(.+?)\2\)""", alias, code), mode="eval").body
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name):
+            node.id = quoted.get(node.id, node.id)
+    return tree
+
+
+def _check_call(text: str, call: ast.Call, known: set[str]) -> None:
+    if not isinstance(call.func, ast.Name):
+        return
+    name, keywords = call.func.id, {keyword.arg for keyword in call.keywords}
+    if name == "lag":
+        raise ValueError(f"In {text!r}, lag takes a column and a whole number: log(lag(x, 1)).")
+    if name == "cc" and not {"lower_bound", "upper_bound"} <= keywords:
+        raise ValueError(
+            f"In {text!r}, cc would take its period from the data's range, so that the last hour "
+            "is the first. Use cyclic(x, period, df), or give lower_bound and upper_bound."
+        )
+    if name not in known:
+        raise ValueError(
+            f"In {text!r}, {name} is none of the functions {', '.join(sorted(known))}."
+        )

@@ -1,0 +1,171 @@
+"""A model, its checked data and a fit's options: all that every way of fitting starts from."""
+
+import dataclasses
+import functools
+import os
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxhmm.data import DataOptions, Sequences, Table, read_table
+from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.fitting.information import data_units
+from jaxhmm.fitting.nesting import seeds_from
+from jaxhmm.fitting.numbering import numbered
+from jaxhmm.fitting.objective import Likelihood, Penalty, log_prior
+from jaxhmm.fitting.starts import draw_starts
+from jaxhmm.models import HMM, AbstractModel
+from jaxhmm.models.base import KNOWN_STATES
+from jaxhmm.optimizers.checkpoint import Checkpoint
+from jaxhmm.parameters import map_parameters, partition
+from jaxhmm.precision import cast_to
+
+DEFAULT_STARTS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The options of `fit` that are not about the data."""
+
+    method: Any = "lbfgs"
+    starts: int | None = None
+    seed: int = 0
+    init: Any = None
+    penalty: Penalty | None = None
+    max_evaluations: int = 1000
+    dtype: Any = None
+    checkpoint: str | os.PathLike[str] | None = None
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        check_count("max_evaluations", self.max_evaluations)
+        check_count("starts", 1 if self.starts is None else self.starts)
+        if self.precision.name not in ("float32", "float64"):
+            raise ValueError(f'dtype must be "float32" or "float64", not "{self.precision}".')
+        if self.penalty is not None and not callable(self.penalty):
+            raise TypeError(f"penalty must be a function of the model, not {self.penalty!r}.")
+        if self.init is not None and not isinstance(
+            getattr(self.init, "model", self.init), AbstractModel
+        ):
+            raise TypeError(f"init must be a fit or a model, not a {type(self.init).__name__}.")
+
+    @property
+    def precision(self) -> np.dtype:
+        return np.dtype(self.dtype or ("float32" if jax.default_backend() == "tpu" else "float64"))
+
+
+def check_count(name: str, count: Any, least: int = 1) -> None:
+    if not isinstance(count, int | np.integer) or count < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}.")
+
+
+def read(model: AbstractModel, data: Any, options: DataOptions, packed: bool = True) -> Table:
+    """The data on the host, and by default with their sequences end to end."""
+    if not isinstance(model, AbstractModel):
+        raise TypeError(f"model must be a model such as jh.HMM, not a {type(model).__name__}.")
+    if isinstance(data, Sequences):
+        raise TypeError("A fit takes the data themselves, and not the result of model.prepare.")
+    table = read_table(data, options, model.event_ndim).on_host()
+    return table.packed() if packed else table
+
+
+def on_host(model: AbstractModel) -> AbstractModel:
+    return cast_to(np.float64, jax.tree.map(np.asarray, model))
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    model: AbstractModel
+    """As it was given, but for what it has learnt from the data. It may lack values."""
+    data: Sequences
+    ends: np.ndarray
+    """Data set d is the sequences from `ends[d]` up to `ends[d + 1]`."""
+    settings: Settings
+
+    @classmethod
+    def of(cls, model: AbstractModel, table: Table, settings: Settings) -> "Problem":
+        """For one data set."""
+        return cls.of_sequences(*on_host(model).encode(table), settings)
+
+    @classmethod
+    def of_sequences(cls, model: AbstractModel, data: Sequences, settings: Settings) -> "Problem":
+        problem = cls(model, data, np.array([0, len(data.lengths)]), settings)
+        if not problem.n_observations[0]:
+            raise ValueError("The data have no observations: every row is missing.")
+        return problem
+
+    @functools.cached_property
+    def n_observations(self) -> np.ndarray:
+        return np.add.reduceat(self.data.count(self.data.any_observed()), self.ends[:-1])
+
+    @functools.cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.model, self.data)
+
+    @functools.cached_property
+    def n_params(self) -> int:
+        anchored = map_parameters(lambda p: p.anchored(True), self.coordinates.template)
+        return sum(x.size for x in jax.tree.leaves(partition(anchored)[0]))
+
+    @functools.cached_property
+    def likelihood(self) -> Likelihood:
+        if not self.n_params:
+            raise ValueError("The model has nothing to estimate. Use model.log_likelihood(data).")
+        return Likelihood(self.coordinates, self.settings.precision, self.settings.penalty)
+
+    @functools.cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.settings.seed)
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """`[starts, datasets, coefficients]`"""
+        init, seeds = self.settings.init, [self.model]
+        # Networks keep their weights in every start, so more starts would add little.
+        count = self.settings.starts or (1 if self.model.networks else DEFAULT_STARTS)
+        if init is not None:
+            seeds = seeds_from(on_host(getattr(init, "model", init)), self.model, self.coordinates)
+        return draw_starts(
+            self.coordinates, seeds[:count], self.data, self.ends, count, self.rng, init is not None
+        )
+
+    def units(self, point: np.ndarray) -> np.ndarray:
+        """Each coordinate's natural step: 1, or for those in the data's own units about their sd."""
+        model = self.coordinates.model(point)
+        if not isinstance(model, HMM):
+            return np.ones_like(point)
+        return data_units(self.coordinates, model).astype(point.dtype)
+
+    def numbered(self, points: np.ndarray) -> np.ndarray:
+        """The same optima, with the states in their proper order."""
+        if KNOWN_STATES in self.data.covariates:
+            return points
+        return numbered(points, self.model, self.coordinates, self.settings.penalty)
+
+    @functools.cached_property
+    def is_penalised(self) -> bool:
+        return self.settings.penalty is not None or self.model.has_priors
+
+    def log_prior(self, model: AbstractModel) -> float:
+        if not self.is_penalised:
+            return 0.0
+        with jax.enable_x64(self.settings.precision == np.float64):
+            return float(log_prior(model, self.settings.penalty))
+
+    def checkpoint(self, *method: Any) -> Checkpoint | None:
+        """That of this very problem and method."""
+        settings = self.settings
+        if settings.checkpoint is None:
+            return None
+        first = self.coordinates.finished(self.starts[0, 0])
+        described = repr(
+            (
+                [(p.name, p.link) for p in first.parameters.values()],
+                settings.precision,
+                settings.max_evaluations,
+                method,
+            )
+        )
+        identity = self.data, self.ends, self.starts, first, self.log_prior(first), described
+        return Checkpoint(settings.checkpoint, identity)

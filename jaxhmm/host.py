@@ -1,0 +1,54 @@
+"""Means to write a computation once, for NumPy on the host and for JAX on a device.
+
+Models keep their numbers in NumPy's float64, which JAX would round to float32 by default.
+"""
+
+import dataclasses
+import importlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def namespace(*arrays: Any) -> Any:
+    """`jax.numpy` if any of the arrays is JAX's, and otherwise `numpy`."""
+    return jnp if any(isinstance(x, jax.Array) for x in arrays) else np
+
+
+def special(*arrays: Any) -> Any:
+    """The special functions that go with `namespace`."""
+    return importlib.import_module(
+        "scipy.special" if namespace(*arrays) is np else "jax.scipy.special"
+    )
+
+
+def to_rank(x: Any, ndim: int) -> Any:
+    """Append axes of length 1, so that the first axes of `x` broadcast against another array's."""
+    return x.reshape(*x.shape, *[1] * (ndim - x.ndim))
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    """An array that can be part of a compilation key."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    content: bytes = dataclasses.field(repr=False)
+
+    @classmethod
+    def of(cls, values: Any) -> "Frozen":
+        array = np.asarray(values)
+        return cls(array.shape, array.dtype.str, array.tobytes())
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.content, self.dtype).reshape(self.shape)
+
+
+def replace(module: Any, **changes: Any) -> Any:
+    """`dataclasses.replace` that skips the constructor, and so works whatever that takes."""
+    new = object.__new__(type(module))
+    new.__dict__.update(module.__dict__, **changes)
+    return new
