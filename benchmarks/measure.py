@@ -17,9 +17,13 @@ def megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
 
 
+def forget_peak() -> None:
+    Path("/proc/self/clear_refs").write_text("5")
+
+
 def with_peak(call: Callable[[], Any]) -> tuple[Any, float]:
     """The call's result, and how many MB more the process held at its peak than before."""
-    Path("/proc/self/clear_refs").write_text("5")
+    forget_peak()
     before = megabytes("VmRSS")
     return call(), megabytes("VmHWM") - before
 

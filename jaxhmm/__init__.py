@@ -35,9 +35,21 @@ from jaxhmm.distributions import (
 )
 from jaxhmm.fitting import Fit, Fits, Minibatch, fit, fit_each, initialize
 from jaxhmm.kernels.api import backward, forward, log_likelihood, sample_states, smooth, viterbi
-from jaxhmm.kernels.arrays import Logits
 from jaxhmm.kernels.online import FilterState, forward_online
-from jaxhmm.models import HMM
+from jaxhmm.kernels.rowwise import PerRow
+from jaxhmm.kernels.stationary import stationary
+from jaxhmm.kernels.transitions import Logits
+from jaxhmm.models import HMM, CustomHMM
+from jaxhmm.operators import (
+    AbstractOperator,
+    AbstractStep,
+    Banded,
+    Kronecker,
+    Pattern,
+    SeparableStencil,
+    Sparse,
+    Stencil,
+)
 from jaxhmm.parameters import column, fixed, network, param, partition, towards
 
 __version__ = "0.1.0.dev0"
@@ -45,12 +57,16 @@ __version__ = "0.1.0.dev0"
 __all__ = [
     "HMM",
     "AbstractDistribution",
+    "AbstractOperator",
+    "AbstractStep",
+    "Banded",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
     "Binomial",
     "Categorical",
     "Censored",
+    "CustomHMM",
     "DataOptions",
     "Dirichlet",
     "Exponential",
@@ -59,6 +75,7 @@ __all__ = [
     "Fits",
     "Gamma",
     "Geometric",
+    "Kronecker",
     "LogDensity",
     "LogNormal",
     "Logistic",
@@ -72,7 +89,12 @@ __all__ = [
     "Normal",
     "NumPyro",
     "OneInflated",
+    "Pattern",
+    "PerRow",
     "Poisson",
+    "SeparableStencil",
+    "Sparse",
+    "Stencil",
     "StudentT",
     "Truncated",
     "VonMises",
@@ -93,6 +115,7 @@ __all__ = [
     "partition",
     "sample_states",
     "smooth",
+    "stationary",
     "supports",
     "towards",
     "viterbi",

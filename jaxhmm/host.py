@@ -26,7 +26,7 @@ def special(*arrays: Any) -> Any:
 
 def to_rank(x: Any, ndim: int) -> Any:
     """Append axes of length 1, so that the first axes of `x` broadcast against another array's."""
-    return x.reshape(*x.shape, *[1] * (ndim - x.ndim))
+    return x.reshape(x.shape + (1,) * (ndim - x.ndim))
 
 
 @dataclasses.dataclass(frozen=True)

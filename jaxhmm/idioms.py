@@ -56,6 +56,33 @@ def over_lanes(function: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
     return jax.vmap(lambda *xs: function(*jax.tree.unflatten(structure, xs)), axes, -1)(*leaves)
 
 
+class Stacks:
+    """A pytree's arrays of like shape as one, so that a loop updates them in one operation.
+
+    On a CPU, a loop of more than eight operations is scheduled over threads at every step, which
+    can take longer than the step.
+    """
+
+    def __init__(self, like: PyTree):
+        leaves, self._structure = jax.tree.flatten(like)
+        alike: dict[tuple[int, ...], list[int]] = {}
+        for k, leaf in enumerate(leaves):
+            alike.setdefault(leaf.shape, []).append(k)
+        # XLA fuses no longer concatenation.
+        self._groups = [
+            own[k : k + SLAB] for own in alike.values() for k in range(0, len(own), SLAB)
+        ]
+
+    def pack(self, tree: PyTree) -> list[Array]:
+        leaves = jax.tree.leaves(tree)
+        return [jnp.stack([leaves[k] for k in group]) for group in self._groups]
+
+    def unpack(self, stacks: list[Array]) -> PyTree:
+        pairs = zip(self._groups, stacks, strict=True)
+        leaves = {k: stack[i] for group, stack in pairs for i, k in enumerate(group)}
+        return jax.tree.unflatten(self._structure, [leaves[k] for k in sorted(leaves)])
+
+
 def reduce_states(combine: Binary, x: Array, axis: int) -> Array:
     """Reduce an axis of states by `jnp.add`, `jnp.maximum` or `larger`."""
     if x.shape[axis] > UNROLLED_STATES:

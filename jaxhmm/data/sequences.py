@@ -50,13 +50,7 @@ class Sequences:
 
     def chain(self, initial: Term, transition: Term, emissions: Term, n_states: int) -> Chain:
         shape = self.lengths, self.n_steps, n_states, self.dtype, self.batch, self.offsets
-        return Chain(
-            initial,
-            transition,
-            emissions,
-            *shape,
-            **({} if self.weights is None else {"weights": self.weights}),
-        )
+        return Chain(initial, transition, emissions, *shape, weights=self.weights)
 
     @property
     def n_rows(self) -> int:
@@ -75,6 +69,12 @@ class Sequences:
         flags = self.observed(0)
         for stream in range(1, len(self.observations)):
             flags = flags | self.observed(stream)
+        return flags
+
+    def continues(self) -> np.ndarray:
+        """Which packed rows are not the last of their sequence."""
+        flags = np.ones(self.n_rows, bool)
+        flags[self.offsets + self.lengths - 1] = False
         return flags
 
     def count(self, flags: np.ndarray) -> np.ndarray:

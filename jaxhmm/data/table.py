@@ -39,6 +39,8 @@ class Table:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     computed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Columns that are already in order."""
+    whole: "Table | None" = None
+    """The list of sequences that it is a part of, in which the user finds its rows."""
 
     @property
     def is_padded(self) -> bool:
@@ -113,6 +115,8 @@ class Table:
 
     def place(self, index: int) -> str:
         """Where the user finds a row, counted over all sequences."""
+        if self.whole is not None and self.source is not None:
+            return self.whole.place(self.source[index])
         if self.source is not None and len(self.input_shape) == 2:
             return "sequence {}, row {}".format(*divmod(self.source[index], self.input_shape[1]))
         if self.source is not None and self.source[index] < 0:
@@ -158,6 +162,7 @@ class Table:
             input_shape=self.shape if self.source is None else self.input_shape,
             labels=[int(k) if self.labels is None else self.labels[k] for k in sequences],
             options=options,
+            whole=self if self.source is None else self.whole,
             computed={name: cells[rows] for name, cells in self.computed.items()},
             **shape,
         )
@@ -165,7 +170,7 @@ class Table:
     def without_columns(self) -> "Table":
         """All that is needed to find the way back to the input."""
         options = {name: x for name, x in self.options.items() if name in READING_OPTIONS}
-        return dataclasses.replace(self, columns={}, computed={}, options=options)
+        return dataclasses.replace(self, columns={}, computed={}, options=options, whole=None)
 
     def by_itself(self) -> "Table":
         """The same, as if the input had had no rows but these."""

@@ -88,7 +88,7 @@ class Coordinates(eqx.Module):
     def flatten(self, model: AbstractModel, first_axes: tuple[int, ...] = ()) -> Any:
         """The trainable leaves of a model like the template, as they are."""
         leaves, like = jax.tree.leaves(model), jax.tree.leaves(self.template)
-        xp = namespace(*leaves)
+        xp = namespace(*(leaves[k] for k in self.trainable))
         parts = [xp.broadcast_to(leaves[k], (*first_axes, *like[k].shape)) for k in self.trainable]
         return xp.concatenate([x.reshape(*first_axes, -1) for x in parts], -1)
 
@@ -96,7 +96,7 @@ class Coordinates(eqx.Module):
         (leaves, structure), start = jax.tree.flatten(self.template), 0
         for k in self.trainable:
             shape, end = leaves[k].shape, start + math.prod(leaves[k].shape)
-            leaves[k], start = vector[..., start:end].reshape(*vector.shape[:-1], *shape), end
+            leaves[k], start = vector[..., start:end].reshape(vector.shape[:-1] + shape), end
         return jax.tree.unflatten(structure, leaves)
 
     def _rescaled(self, model: AbstractModel, is_inverse: bool) -> AbstractModel:

@@ -18,8 +18,7 @@ from jaxhmm.data import Sequences
 from jaxhmm.distributions.streams import with_known
 from jaxhmm.fitting.objective import Likelihood, expected_counts
 from jaxhmm.host import replace
-from jaxhmm.kernels.arrays import the_row
-from jaxhmm.kernels.chain import Chain, Term
+from jaxhmm.kernels.chain import Chain, Term, the_row
 from jaxhmm.kernels.gradient import TERMS
 from jaxhmm.models import HMM
 from jaxhmm.models.base import Counts
@@ -166,9 +165,8 @@ class Surrogate(AbstractObjective):
         moves = jnp.concatenate([x.ravel() for x in moves]).reshape(
             model.process.transition.layout.shape
         )
-        return Counts(
-            uses.initial.params.reshape(-1, model.n_states).sum(0), moves, uses.emissions.rows
-        )
+        first, rows = uses.initial.params.reshape(-1, model.n_states).sum(0), uses.emissions.rows
+        return Counts(first, moves, rows.sum(0), rows)
 
     def unmasked(self, point: Vector) -> Evaluation:
         def expected(point: Vector) -> Scalar:

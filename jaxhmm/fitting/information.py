@@ -4,7 +4,7 @@ It comes free with the gradient. Divided by it, a plain gradient step is close t
 does not depend on the data's units, and it moves a small probability by a factor.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.host import namespace
 from jaxhmm.models import HMM
 from jaxhmm.models.base import Counts
 from jaxhmm.optimizers.objective import Vector
@@ -29,7 +30,7 @@ def complete_data_information(
     coordinates: Coordinates, model: HMM, counts: Counts, observed_shares: Array
 ) -> Vector:
     """The diagonal, given what share of the rows each stream has."""
-    visits, entries = model.process.visits(counts), model.process.information(counts)
+    visits, entries = counts.visits, model.process.information(counts)
     for stream, family in enumerate(coordinates.typical(model.streams.families)):
         entries |= family.informations(jnp.abs(visits) * observed_shares[stream] + FEWEST_COUNTS)
 
@@ -93,36 +94,40 @@ def longest_steps(coordinates: Coordinates) -> np.ndarray:
     )
 
 
-def boundary_kinds(coordinates: Coordinates) -> tuple[np.ndarray, np.ndarray]:
-    """Which coordinates are the logits of a row of probabilities, and which others have a bound."""
+class BoundaryKinds(NamedTuple):
+    """Flags for each coordinate."""
 
+    is_logit: Any
+    """Of a row of probabilities without a reference."""
+    is_bounded: Any
+    """On any other link that has a boundary."""
+    is_probability: Any
+
+
+def boundary_kinds(coordinates: Coordinates) -> BoundaryKinds:
     def flagged(is_so: Any) -> np.ndarray:
         return coordinates.per_coefficient(coordinates.template, is_so, lambda *_: False, False) > 0
 
     is_logit = flagged(lambda p: p.link == SIMPLEX and not p.layout.anchored)
-    return is_logit, flagged(
-        lambda p: p.link.has_boundary and not p.spec.rules.increasing
-    ) & ~is_logit
+    is_bounded = flagged(lambda p: p.link.has_boundary and not p.spec.rules.increasing)
+    is_interval = flagged(lambda p: np.isfinite(p.link.upper - p.link.lower))
+    return BoundaryKinds(is_logit, is_bounded & ~is_logit, is_interval)
 
 
-def escape(
-    point: Vector, gradient: Vector, information: Vector, is_logit: Any, is_bounded: Any
-) -> Vector:
+def escape(point: Vector, gradient: Vector, information: Vector, kinds: BoundaryKinds) -> Vector:
     """A jump away from the boundary, for what sits near it against the pull of the data.
 
     At a maximum, a probability is the share of the counts that it gets. If it gets more but is
     tiny, its logit's gradient is tiny too, and only a jump brings it back.
     """
-    inward = jnp.where(is_logit, 1, -jnp.sign(point) * is_bounded)
+    inward = jnp.where(kinds.is_logit, 1, -jnp.sign(point) * kinds.is_bounded)
     is_stuck = (inward * gradient > 0.01 * information) & (information < REVIVED_COUNTS)
-    jump = jnp.minimum(
-        jnp.log(REVIVED_COUNTS / information), jnp.where(is_logit, jnp.inf, jnp.abs(point))
-    )
+    longest = jnp.where(kinds.is_logit, jnp.inf, jnp.abs(point))
+    jump = jnp.minimum(jnp.log(REVIVED_COUNTS / information), longest)
     return jnp.where(is_stuck & (information > 0), inward * jump, 0)
 
 
-def near_boundaries(measured: Any, point: Vector, is_bounded: Any) -> Vector:
-    """A curvature that was measured in the interior, as it fades far out on a bounded link."""
-    return measured * jnp.where(
-        is_bounded, jnp.exp(jnp.minimum(0, FADING_FROM - jnp.abs(point))), 1
-    )
+def fading(point: Any, is_probability: Any) -> Any:
+    """About how the information on a probability's logit falls towards either boundary."""
+    xp = namespace(point)
+    return xp.where(is_probability, xp.exp(xp.minimum(0, FADING_FROM - abs(point))), 1)

@@ -208,6 +208,7 @@ def fit_minibatches(
         else _from_arrays(model, data, options, settings, method)
     )
     problem, dtype = source.problem, settings.precision
+    problem.check_has_parameters()
     likelihood = problem.likelihood
     if problem.model.has_extra_term:
         raise ValueError("A model with an extra likelihood term cannot be fitted on minibatches.")

@@ -13,6 +13,7 @@ from jaxhmm.fitting.objective import Penalty, log_prior
 from jaxhmm.host import replace
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.parameters import Parameter, map_parameters, parameters_of
+from jaxhmm.parameters.layout import Kind
 from jaxhmm.parameters.parameter import NoValueError
 
 
@@ -42,9 +43,13 @@ def _by_rising_means(families: Any, shape: tuple[int, int]) -> np.ndarray:
     return np.lexsort([column for key in keys for column in _columns(key, 2)][::-1])
 
 
+def is_exchangeable(model: AbstractModel) -> bool:
+    return all(map(_is_symmetric, parameters_of(model)))
+
+
 def _is_symmetric(parameter: Parameter) -> bool:
     """Whether it plainly treats all states alike."""
-    has_zeros = parameter.is_estimated and not parameter.allowed.all()
+    has_zeros = np.isin(parameter.layout.kinds, (Kind.LOWEST, Kind.HIGHEST)).any()
     return not parameter.spec.state_axes or (parameter.is_unconstrained and not has_zeros)
 
 
@@ -60,7 +65,7 @@ def numbered(
         orders = _by_rising_means(
             coordinates.typical(stack.streams.families), (len(points), given.n_states)
         )
-        if penalty or not all(map(_is_symmetric, parameters_of(given))):
+        if penalty or not is_exchangeable(given):
             for k, point in enumerate(points):
                 is_allowed = functools.partial(
                     _is_allowed, coordinates.finished(point), coordinates, penalty

@@ -63,7 +63,7 @@ class Likelihood(AbstractObjective):
     """Of each data set's rows, how many each stream has."""
     tolerance: Array
     longest_step: Vector
-    boundary_kinds: tuple[Array, Array]
+    boundary_kinds: information.BoundaryKinds
     measured_curvature: Vector | None
     """For a model that does not know its information."""
     outside_weight: Array
@@ -127,9 +127,8 @@ class Likelihood(AbstractObjective):
         (_, outside), pull_back, chain = jax.vjp(build, point, has_aux=True)
         value, gradients = expected_counts(chain, _learned(chain), carefully)
         (gradient,) = pull_back((gradients, jnp.ones_like(outside)))
-        model, counts = self.coordinates.template, None
-        if isinstance(model, HMM):
-            counts = model.process.counts(gradients.initial.params, gradients.transition.params)
+        model = self.coordinates.template
+        counts = model.counts(gradients) if isinstance(model, HMM) else None
         return self.evaluation(point, value + outside, gradient, counts)
 
     def evaluation(
@@ -142,12 +141,12 @@ class Likelihood(AbstractObjective):
                 self.coordinates, model, counts, self.observed_shares
             )
         else:
-            known = information.near_boundaries(
-                self.measured_curvature, point, self.boundary_kinds[1]
+            known = self.measured_curvature * information.fading(
+                point, self.boundary_kinds.is_probability
             )
         if (self.penalty or model.has_priors) and len(point) <= MOST_CURVED_PRIORS:
             known += jnp.abs(jnp.diag(jax.hessian(self.outside)(point)))
         curvature = jnp.maximum(known, jnp.abs(gradient) / self.longest_step)
         curvature += jnp.isfinite(self.longest_step) * information.FEWEST_COUNTS
-        escape = information.escape(point, gradient, known, *self.boundary_kinds)
+        escape = information.escape(point, gradient, known, self.boundary_kinds)
         return Evaluation(value, *cast_to(point.dtype, (gradient, curvature, escape)))

@@ -14,7 +14,7 @@ from jaxhmm.fitting.information import data_units
 from jaxhmm.fitting.nesting import seeds_from
 from jaxhmm.fitting.numbering import numbered
 from jaxhmm.fitting.objective import Likelihood, Penalty, log_prior
-from jaxhmm.fitting.starts import draw_starts
+from jaxhmm.fitting.starts import MOST_SORTED_STATES, draw_starts
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.models.base import KNOWN_STATES
 from jaxhmm.optimizers.checkpoint import Checkpoint
@@ -108,10 +108,12 @@ class Problem:
         anchored = map_parameters(lambda p: p.anchored(True), self.coordinates.template)
         return sum(x.size for x in jax.tree.leaves(partition(anchored)[0]))
 
-    @functools.cached_property
-    def likelihood(self) -> Likelihood:
+    def check_has_parameters(self) -> None:
         if not self.n_params:
             raise ValueError("The model has nothing to estimate. Use model.log_likelihood(data).")
+
+    @functools.cached_property
+    def likelihood(self) -> Likelihood:
         return Likelihood(self.coordinates, self.settings.precision, self.settings.penalty)
 
     @functools.cached_property
@@ -122,8 +124,11 @@ class Problem:
     def starts(self) -> np.ndarray:
         """`[starts, datasets, coefficients]`"""
         init, seeds = self.settings.init, [self.model]
-        # Networks keep their weights in every start, so more starts would add little.
-        count = self.settings.starts or (1 if self.model.networks else DEFAULT_STARTS)
+        # Networks keep their weights in every start, and very many states cannot be guessed.
+        is_alone = self.model.networks or (
+            isinstance(self.model, HMM) and self.model.n_states > MOST_SORTED_STATES
+        )
+        count = self.settings.starts or (1 if is_alone else DEFAULT_STARTS)
         if init is not None:
             seeds = seeds_from(on_host(getattr(init, "model", init)), self.model, self.coordinates)
         return draw_starts(

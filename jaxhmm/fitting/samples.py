@@ -1,6 +1,7 @@
 """Small parts of long data, on which starts are drawn and screened."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def start_rows(
     """`[rows, datasets]`: rows that have an observation. A short data set's are repeated."""
     is_observed, bounds = data.any_observed(), np.r_[data.offsets, data.n_rows][ends]
     samples = []
-    for first, end in zip(bounds[:-1], bounds[1:], strict=True):
+    for first, end in itertools.pairwise(bounds):
         musts = (
             extreme_rows(data.map_rows(lambda x, rows=slice(first, end): x[rows]))
             if end - first > size

@@ -1,6 +1,7 @@
 """Taking starts to their maxima: directly, or on long data by way of a subsample."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -10,6 +11,8 @@ from tqdm.auto import tqdm
 from jaxhmm.data import Sequences
 from jaxhmm.fitting.collapse import CollapseCheck
 from jaxhmm.fitting.expectation import Expectation, exact_streams
+from jaxhmm.fitting.objective import Likelihood
+from jaxhmm.fitting.probing import with_measured_curvature
 from jaxhmm.fitting.problem import Problem
 from jaxhmm.fitting.samples import subsample
 from jaxhmm.host import replace
@@ -17,7 +20,7 @@ from jaxhmm.models import HMM
 from jaxhmm.optimizers import em, lbfgs
 from jaxhmm.optimizers.checkpoint import Checkpoint
 from jaxhmm.optimizers.multistart import Optima, Pool, Tasks
-from jaxhmm.optimizers.objective import Status
+from jaxhmm.optimizers.objective import AbstractObjective, Status
 from jaxhmm.parameters import Parameter, map_parameters
 from jaxhmm.parameters.links import SIMPLEX
 
@@ -64,6 +67,7 @@ def ranking(values: np.ndarray, statuses: np.ndarray) -> np.ndarray:
 
 def search(problem: Problem) -> Optima:
     """Where each start ends on all its data. Start s of data set d is number `s * D + d`."""
+    problem.check_has_parameters()
     stages = Stages(problem, problem.checkpoint(problem.settings.method))
     starts, budget = problem.starts, problem.settings.max_evaluations
     points, datasets = (
@@ -161,16 +165,27 @@ class Stages:
             likelihood = replace(
                 problem.likelihood.on(data, ends, tolerance), outside_weight=dtype.type(share)
             )
-            objective: Any = likelihood
-            if method == "em":
-                objective = Expectation(objective, exact_streams(problem.model, data))
 
             def report(optima: Optima) -> None:
                 bar.update(np.count_nonzero(optima.statuses != Status.RUNNING) - bar.n)
 
+            def as_objective(likelihood: Likelihood) -> AbstractObjective:
+                is_em = method == "em"
+                return (
+                    Expectation(likelihood, exact_streams(problem.model, data))
+                    if is_em
+                    else likelihood
+                )
+
             sizes = _pool_sizes(problem, likelihood.data, len(tasks.points))
             pool = Pool(METHODS[method], *sizes, collapsed, report)
-            return pool.maximise(objective, tasks, self.checkpoint, stage)
+            if likelihood.measured_curvature is not None:
+                probe = functools.partial(
+                    dataclasses.replace(pool, report=lambda _: None).values,
+                    as_objective(likelihood),
+                )
+                likelihood = with_measured_curvature(likelihood, tasks.points[0], probe)
+            return pool.maximise(as_objective(likelihood), tasks, self.checkpoint, stage)
 
 
 def _pool_sizes(problem: Problem, data: Any, n_tasks: int) -> tuple[int, int, int]:

@@ -41,6 +41,7 @@ def by_clusters(x: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _cut(feature: np.ndarray, n: int, evenness: float, rng: np.random.Generator) -> np.ndarray:
+    feature = feature + np.linspace(0, 1e-6, feature.shape[-1])  # so that ties leave no state empty
     shares = rng.dirichlet(np.full(n, evenness), len(feature)).cumsum(-1)[:, :-1]
     places = np.minimum(shares * feature.shape[-1], feature.shape[-1] - 1).astype(int)
     edges = np.take_along_axis(np.sort(feature, -1), places, -1)

@@ -13,7 +13,7 @@ from jaxhmm.data import Sequences
 from jaxhmm.distributions.streams import with_known
 from jaxhmm.fitting import sorting
 from jaxhmm.fitting.coordinates import Coordinates
-from jaxhmm.fitting.numbering import given_ranks
+from jaxhmm.fitting.numbering import given_ranks, is_exchangeable
 from jaxhmm.fitting.samples import start_rows
 from jaxhmm.host import replace, to_rank
 from jaxhmm.models import HMM, AbstractModel
@@ -107,7 +107,7 @@ class _Drawer:
         own = self.sample.map_rows(lambda x: x[:, datasets, None])
         # One row more, spread over all, keeps a state from being empty or starting on a point.
         weights = np.moveaxis(members, -1, 0) + np.float64(1 / members.shape[-1])
-        guesses = model.process.guesses(lambda: self._moves(starts, members))
+        guesses = {"transition": self._moves(starts, members)} if model.process.is_dense else {}
         for family, x in zip(model.streams.families, own.observations, strict=True):
             blurred = (
                 weights + BLUR * weights.mean(-1, keepdims=True) if family.is_coarse else weights
@@ -131,7 +131,7 @@ class _Drawer:
         model, x = self.seeds[0], self.features[datasets]
         n = model.n_states
         if n > MOST_SORTED_STATES:
-            return np.ones((len(x), n, x.shape[-1]), np.float32)
+            return np.ones((len(x), 1, x.shape[-1]), np.float32)  # the same guess for all
         if len(model.streams) > 1:  # later starts heed some streams more than others
             x = (
                 x
@@ -144,10 +144,10 @@ class _Drawer:
             sorting.FOR_LABELS if is_coarse else sorting.FOR_MEASUREMENTS,
             np.zeros(x[:, 0].shape, int),
         )
+        # Where the order of the states matters, the best way gets to try each in each rank.
+        turns = starts if is_exchangeable(model) else np.maximum(starts + 1 - min(n, 5), 0)
         for way in dict.fromkeys(ways):
-            chosen = np.isin(
-                starts % len(ways), [k for k, other in enumerate(ways) if other is way]
-            )
+            chosen = np.isin(turns % len(ways), [k for k, other in enumerate(ways) if other is way])
             if chosen.any():
                 labels[chosen] = way(x[chosen], n, self.rng)
         members = sorting.one_hot(labels, n)
@@ -181,11 +181,15 @@ class _Drawer:
 
     def _moves(self, starts: np.ndarray, members: np.ndarray) -> np.ndarray:
         """Sticky at random, or in every fourth start as the sorted rows follow each other."""
-        n = members.shape[1]
+        n = self.seeds[0].n_states
         stay = np.where(starts > 0, self.rng.uniform(0.5, 0.95, len(starts)), 0.9)[:, None, None]
         counted = members[..., :-1] @ members[..., 1:].mT + 1
         counted = counted / counted.sum(-1, keepdims=True)
-        return np.where(starts[:, None, None] % 4 == 3, counted, stay * np.eye(n) + (1 - stay) / n)
+        return np.where(
+            (starts[:, None, None] % 4 == 3) & (n <= MOST_SORTED_STATES),
+            counted,
+            stay * np.eye(n) + (1 - stay) / n,
+        )
 
     def _started(self, parameter: Parameter, guess: Any, starts: np.ndarray) -> Parameter:
         """The parameter whose value at its covariates' means is the guess."""

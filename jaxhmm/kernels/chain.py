@@ -10,7 +10,7 @@ from typing import Any, Literal
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 STATIC = {"static": True}
 
@@ -87,6 +87,8 @@ class Chain:
     """
     noise: Term | None = None
     """A uniform number per row, for drawing paths."""
+    weights: Float[Array, " sequences"] | None = None
+    """What each sequence's log-likelihood is multiplied by. They may be negative."""
 
     @property
     def n_sequences(self) -> int:
@@ -100,6 +102,14 @@ class Chain:
         lengths = self.n_steps if self.lengths is None else self.lengths
         lengths = jnp.clip(jnp.asarray(lengths), 0, self.n_steps).astype(jnp.int32)
         return jnp.broadcast_to(lengths, (self.n_sequences,))
+
+    def weighted(self, values: Array, sequences: Array | slice = slice(None)) -> Array:
+        """Values with a first axis of these sequences, times their weights. A weight of 0 gives 0."""
+        if self.weights is None:
+            return values
+        weights = jnp.broadcast_to(jnp.ravel(self.weights), (self.n_sequences,))[sequences]
+        weights = jnp.expand_dims(weights.astype(values.dtype), range(1, values.ndim))
+        return jnp.where(weights == 0, 0, weights * values)
 
     def row_buffer(self, *shape: int, n_rows: int | None = None, fill: float = 0.0) -> Array:
         """Room for a result of this shape at every row. An integer `fill` makes it integer."""

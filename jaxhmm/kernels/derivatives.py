@@ -64,6 +64,10 @@ _log_likelihood = jax.custom_jvp(_value, nondiff_argnums=(0, 1))
 @functools.partial(_log_likelihood.defjvp, symbolic_zeros=True)
 def _(total: bool, schedule: Schedule, primals: tuple[Chain], tangents: tuple[Chain]) -> PyTree:
     (chain,), perturbed = primals, _perturbed(tangents[0])
+    if perturbed.weights:
+        raise TypeError(
+            "weights cannot be differentiated. Multiply each sequence's result instead."
+        )
     each, gradient = run(Gradient(tuple(jax.tree.leaves(perturbed)), total), schedule, chain)
     padded_lengths = chain.lengths if chain.offsets is None else None
     change = _along(total, padded_lengths, gradient, eqx.filter(tangents[0], perturbed))

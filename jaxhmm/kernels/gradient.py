@@ -59,12 +59,22 @@ class Gradient(AbstractJob):
                     sums[name], rows[name] = pullback.of_rows(lanes, posterior, name, counts)
                 if "transition" in pullbacks and "transition" not in varying:
                     sums["transition"] = posterior.counts()
+                if chain.weights is not None:
+                    by_lane = lanes.spread(lanes.sequences)
+                    rows = jax.tree.map(lambda x: chain.weighted(x.T, by_lane).T, rows)
                 return rows, sums
 
-            smoothed = smooth_group(Filter(lanes, arithmetic), statistics, buffers, pooled, room)
-            first = smoothed.first_probs
-            sums = smoothed.sums | {"initial": first.sum(0, keepdims=True) if pooled else first}
-            own, shared = ({}, sums) if pooled else (sums, {})
+            pools_lanes = pooled and chain.weights is None
+            smoothed = smooth_group(
+                Filter(lanes, arithmetic), statistics, buffers, pools_lanes, room
+            )
+            sums = smoothed.sums | {"initial": smoothed.first_probs}
+            sums = jax.tree.map(lambda x: chain.weighted(x, lanes.sequences), sums)
+            own, shared = (
+                ({}, jax.tree.map(lambda x: x.sum(0, keepdims=True), sums))
+                if pooled
+                else (sums, {})
+            )
             return Outcome(
                 smoothed.buffers, (smoothed.log_likelihood, own), smoothed.settled, shared
             )
@@ -74,13 +84,14 @@ class Gradient(AbstractJob):
         has_room = chain.emissions.function is the_row and isinstance(by_rows, jax.Array)
         room = "emissions" if has_room else None
         rows, (log_likelihood, own), settled, shared = over_groups(chain, plan, group, buffers)
-        sums, possible = own | shared, log_likelihood != -jnp.inf
+        weighted = chain.weighted(log_likelihood)
+        sums, possible = own | shared, weighted != -jnp.inf
         possible = possible.all(keepdims=True) if pooled else possible
         gradients = [
             pullback.finish(sums[name], rows.get(name), possible, self.total)
             for name, pullback in pullbacks.items()
         ]
-        return Answer((log_likelihood, jax.tree.leaves(gradients)), log_likelihood, settled)
+        return Answer((weighted, jax.tree.leaves(gradients)), log_likelihood, settled)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -63,7 +63,7 @@ class LogLikelihood(AbstractJob):
             return Outcome(None, filtered.log_likelihood, filtered.settled)
 
         _, log_likelihood, settled, _ = over_groups(chain, plan, group)
-        return Answer(log_likelihood, log_likelihood, settled)
+        return Answer(chain.weighted(log_likelihood), log_likelihood, settled)
 
 
 class Forward(AbstractJob):

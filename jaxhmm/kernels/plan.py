@@ -2,9 +2,10 @@
 
 import dataclasses
 import math
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
+import numpy as np
 
 from jaxhmm.idioms import SLAB, UNROLLED_STATES
 from jaxhmm.kernels.chain import Chain
@@ -35,6 +36,8 @@ COSTLY_STATES = 100  # above this, a sum-product step takes longer than fetching
 SHORTEST_BLOCK, LONGEST_BLOCK = 8, 1024
 SHORTEST_WIDE_BLOCK = 4
 CHECKPOINTS = 2**26  # blocks grow so that these take no more numbers, as far as that saves room
+CACHED_BLOCKS = 4
+MOST_STEPWISE_PARAMS = 32  # for each state; a step updates all their sums, in every lane
 BLOCKS_PER_CHUNK = 16  # at least, since a repair reruns whole blocks
 REPAIRED_ROWS = 1024  # a repair may rerun this many rows, or a quarter of a longer chunk
 MOST_ROWS = 2**31 - 2**24  # rows are counted in 32 bits, with room for the padding
@@ -54,6 +57,8 @@ class Plan:
     steps: int
     can_store: bool = True
     """Whether there is room for a message for every row of a group."""
+    is_in_cache: bool = False
+    """Whether those messages would also stay in the cache."""
     stepwise: bool = False
     """Whether statistics add up lane by lane in the backward loop, or by products after it."""
     is_small: bool = False
@@ -79,6 +84,11 @@ class Plan:
 
 def _parts(total: int, size: int) -> int:
     return max(1, -(-total // size))
+
+
+def _size(tree: Any, n_axes: int) -> int:
+    """How many numbers a pytree has after these first axes."""
+    return sum(math.prod(np.shape(x)[n_axes:]) for x in jax.tree.leaves(tree))
 
 
 def row_size(chain: Chain) -> int:
@@ -123,12 +133,15 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
     group = group if group == n_sequences else VECTOR * _parts(group, VECTOR)
     chunks = min(lanes // group, n_steps // budget.shortest_chunk) // VECTOR * VECTOR
     if schedule == "auto":
-        # To lay matrices side by side costs a CPU more than it gains, and a chain that moves only
-        # to its neighbours is slow to forget.
+        # To lay stored matrices side by side costs a CPU more than it gains, and a chain that moves
+        # only to its neighbours is slow to forget.
         gains = (
             chunks > 1
             and group * chunks >= FEWEST_CHUNKS
-            and not (on_cpu and chain.transition.varies)
+            and not (
+                on_cpu
+                and _size(chain.transition.rows, 1 + chain.transition.batched_rows) >= n_states**2
+            )
             and not chain.is_structured
         )
         schedule = "chunked" if gains else "sequential"
@@ -152,8 +165,11 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
         blocks,
         steps,
         can_store=n_steps * n_states * group <= budget.storage,
+        is_in_cache=n_steps * n_states * group <= CACHED_BLOCKS * budget.block,
         is_small=on_cpu and blocks == 1 and n_rows * width <= 2**14,
-        stepwise=n_states <= (UNROLLED_STATES if chunks == 1 else UNROLLED_STATES // 2),
+        stepwise=n_states <= (UNROLLED_STATES if chunks == 1 else UNROLLED_STATES // 2)
+        and _size(chain.emissions.params, chain.emissions.batched_params)
+        <= MOST_STEPWISE_PARAMS * n_states,
     )
 
 

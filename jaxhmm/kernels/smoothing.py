@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic, Message
+from jaxhmm.idioms import Stacks
 from jaxhmm.kernels.filtering import Filter, Filtered, Inputs, Rows
 from jaxhmm.kernels.lanes import Index
 from jaxhmm.kernels.messages import Vectors
@@ -148,7 +149,7 @@ def _filter(
         return filtered, buffers | {room: messages}, lambda inputs, now: read(inputs, now[room])
     filtered, recall = forward.run_and_recall(
         lambda block: (block.densities, block.filtered, block.scales),
-        plan.keeps(forward.lanes.chain.n_states > COSTLY_STATES),
+        plan.keeps(plan.is_in_cache or forward.lanes.chain.n_states > COSTLY_STATES),
     )
     return filtered, buffers, lambda inputs, _: recall(inputs)
 
@@ -168,5 +169,13 @@ def _step_by_step(backward: Callable, summarise: Callable, extras: PyTree, like:
 
     traced_once = jax.jit(tally)
     shapes = jax.eval_shape(traced_once, like, like, jax.tree.map(lambda x: x[0], extras))[1]
-    (behind, sums), values = backward(traced_once, extras, jax.tree.map(jnp.zeros_like, shapes))
-    return behind, values, sums
+    stacks = Stacks(shapes)
+
+    def stacked(*row: PyTree) -> tuple[PyTree, PyTree]:
+        values, sums = traced_once(*row)
+        return values, stacks.pack(sums)
+
+    (behind, sums), values = backward(
+        stacked, extras, stacks.pack(jax.tree.map(jnp.zeros_like, shapes))
+    )
+    return behind, values, stacks.unpack(sums)

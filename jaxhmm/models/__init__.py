@@ -1,6 +1,7 @@
 """Ways to build δ, Γ and P from parameters."""
 
 from jaxhmm.models.base import AbstractModel
+from jaxhmm.models.custom import CustomHMM
 from jaxhmm.models.hmm import HMM
 
-__all__ = ["HMM", "AbstractModel"]
+__all__ = ["HMM", "AbstractModel", "CustomHMM"]

@@ -15,7 +15,7 @@ from jaxhmm.data import DataOptions, Sequences, Table, annotations, read_table
 from jaxhmm.kernels import derivatives
 from jaxhmm.kernels.api import smooth_chain
 from jaxhmm.kernels.chain import Chain
-from jaxhmm.kernels.jobs import Forward, ForwardResult, SmoothResult
+from jaxhmm.kernels.jobs import Forward, ForwardResult, SmoothResult, Summary
 from jaxhmm.kernels.paths import NO_STATE, Viterbi, ViterbiResult
 from jaxhmm.kernels.plan import Schedule
 from jaxhmm.parameters import Parameter, map_parameters, names, parameters_of
@@ -29,6 +29,7 @@ class Counts(NamedTuple):
 
     first: Float[Array, " states"]
     moves: Any
+    visits: Float[Array, " states"]
     rows: Float[Array, "rows states"] | None = None
     """Only EM has these."""
 
@@ -111,14 +112,19 @@ class AbstractModel(eqx.Module):
         self,
         data: Any,
         *,
+        summary: Summary | None = None,
         schedule: Schedule = "auto",
         key: Key = None,
         **options: Unpack[DataOptions],
     ) -> SmoothResult:
-        """The probability of each state given all rows, and the expected transitions."""
-        kernel = functools.partial(smooth_chain, schedule=schedule, pairs=False)
+        """The probability of each state given all rows, and the expected transitions.
+
+        `summary` is a function of one row's probabilities, whose results then take their place.
+        """
+        kernel = functools.partial(smooth_chain, schedule=schedule, pairs=False, summary=summary)
         result, restore = self._on_chain(kernel, data, options, key)
-        return result._replace(probs=restore(result.probs, 0.0))
+        probs, summaries = jax.tree.map(lambda x: restore(x, 0.0), (result.probs, result.summary))
+        return result._replace(probs=probs, summary=summaries)
 
     def viterbi(
         self,

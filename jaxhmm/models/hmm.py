@@ -7,17 +7,22 @@ from typing import Any, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
+from jaxhmm.arithmetic import Weights
 from jaxhmm.data import VALUES, Sequences, Table
 from jaxhmm.data.ordering import as_list
 from jaxhmm.distributions import AbstractDistribution
 from jaxhmm.distributions.streams import Covariates, Streams, log_densities, with_known
 from jaxhmm.host import replace
 from jaxhmm.kernels.chain import Chain, Term
-from jaxhmm.models.base import KNOWN_STATES, AbstractModel, Key, at_least, check_states
+from jaxhmm.kernels.transitions import as_weights
+from jaxhmm.models.base import KNOWN_STATES, AbstractModel, Counts, Key, at_least, check_states
 from jaxhmm.models.markov import Markov
+from jaxhmm.models.structured import Structured
+from jaxhmm.operators import AbstractOperator
 from jaxhmm.parameters import parameters_of
 
 
@@ -31,7 +36,8 @@ class HMM(AbstractModel):
         emissions: The distribution of an observation in each state, such as `jh.Normal()`, or a
             dict of them by column. These streams are independent given the state.
         transition: `[N, N]`, where `[i, j]` is the probability of moving from i to j; or any
-            other parameter, such as a formula. A row's covariates drive the move into that row.
+            other parameter, such as a formula; or an operator, such as `jh.Sparse`. A row's
+            covariates drive the move into that row.
         initial: `[N]` or any other parameter: the distribution of the state at each sequence's
             first row. `"stationary"` is the one that the transitions there leave unchanged.
         state_names: Names for the states, which formulas and `known_states` may then use.
@@ -52,7 +58,10 @@ class HMM(AbstractModel):
     ):
         self.n_states, self.state_names = check_states(n_states, state_names)
         self.streams = Streams.of(emissions, self.n_states, self.state_names)
-        self.process = Markov(self.n_states, self.state_names, transition, initial)
+        is_operator = isinstance(getattr(transition, "value", transition), AbstractOperator)
+        self.process = (Structured if is_operator else Markov)(
+            self.n_states, self.state_names, transition, initial
+        )
         names = [parameter.name for parameter in parameters_of((self.streams, self.process))]
         if len(set(names)) < len(names):
             raise ValueError(f"Two parameters would be named {max(names, key=names.count)!r}.")
@@ -68,7 +77,8 @@ class HMM(AbstractModel):
 
     @property
     def initial(self) -> Float[Array, " states"]:
-        return self.process.initial_value()
+        initial = self.process.initial
+        return self.process.stationary() if initial is None else initial.value
 
     @property
     def event_ndim(self) -> int | None:
@@ -91,21 +101,38 @@ class HMM(AbstractModel):
         return [name for name in table.columns if name not in taken]
 
     def chain(self, data: Sequences, key: Key = None) -> Chain:
-        hidden, families = self._engine_params(data.dtype, data.batch is not None, data.heads, key)
-        encoded = {}
-        if data.covariates:
-            varying = [p for p in parameters_of(self.streams) if p.effects]
-            encoded = {p.name: p.rows(data.covariates[p.name], data, key) for p in varying}
+        first, moves, densities = self._engine_params(
+            data.dtype, data.batch is not None, data.heads, key
+        )
+        varying = [p for p in parameters_of(self.streams) if p.effects] if data.covariates else []
+        encoded = {
+            p.name: p.rows(data.covariates[p.name], 1 + data.is_padded, data.dtype, key)
+            for p in varying
+        }
         rows = data.observations, encoded, data.covariates.get(KNOWN_STATES)
-        emissions = Term(log_densities, families, rows, batched_rows=data.is_padded)
-        return data.chain(*self.process.terms(hidden, data, key), emissions, self.n_states)
+        return data.chain(
+            Term(as_weights, Weights(first, is_log=True), batched_params=first.ndim == 2),
+            self.process.term(moves, data, key),
+            Term(_log_densities, densities, rows, batched_rows=data.is_padded),
+            self.n_states,
+        )
 
     @functools.partial(jax.jit, static_argnums=(1, 2))
     def _engine_params(
         self, dtype: np.dtype, is_batch: bool, heads: Covariates, key: Key
     ) -> PyTree:
-        model = at_least(dtype, self)
-        return model.process.params(heads, is_batch, key), model.streams.for_engine()
+        process, streams = at_least(dtype, (self.process, self.streams))
+        zeros = None if process.is_dense else jnp.zeros(self.n_states, dtype)
+        return (
+            process.log_first(heads, is_batch, key),
+            process.moves(),
+            (streams.for_engine(), zeros),
+        )
+
+    def counts(self, gradient: Chain) -> Counts:
+        """δ, Γ and P reach the engine as logarithms, so its gradients hold the expected counts."""
+        first = gradient.initial.params.values.reshape(-1, self.n_states).sum(0)
+        return self.process.counts(first, gradient.transition.params, gradient.emissions.params[1])
 
     def covariates_in_use(self, data: Sequences) -> Covariates:
         in_use = self.process.covariates_in_use(data)
@@ -122,3 +149,8 @@ class HMM(AbstractModel):
         with np.errstate(all="ignore"):
             prepared = [(x, with_known(family, data.covariates).prepared(x)) for family, x in pairs]
         return dataclasses.replace(data, observations=tuple(prepared))
+
+
+def _log_densities(params: PyTree, rows: PyTree) -> Array:
+    families, zeros = params  # the gradient of these zeros counts the visits
+    return log_densities(families, rows) if zeros is None else log_densities(families, rows) + zeros

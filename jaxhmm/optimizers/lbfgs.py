@@ -72,7 +72,7 @@ def _advance(climb: Climb, at_trial: Evaluation, longest: Vector, tolerance: Sca
 
 
 def rounding(value: Scalar) -> Scalar:
-    return 32 * jnp.finfo(value.dtype).eps * jnp.abs(value)
+    return 32 * jnp.finfo(value.dtype).eps * abs(value)
 
 
 def select(condition: Array, x: Climb, y: Climb) -> Climb:

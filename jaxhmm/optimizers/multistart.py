@@ -125,6 +125,11 @@ class Pool:
                 self.report(optima)
         return optima
 
+    def values(self, objective: AbstractObjective, points: np.ndarray) -> np.ndarray:
+        """Those of the first problem, by the code that a search has compiled anyway."""
+        once = Tasks(points, np.zeros(len(points), int), np.ones(len(points), int))
+        return self.maximise(objective, once, None, "").values
+
     def _turn(
         self,
         objective: AbstractObjective,

@@ -158,6 +158,13 @@ class Softmax(Link):
         return namespace(eta).exp(log_softmax(eta[..., None])[..., 0])
 
 
+class RowLogits(Link):
+    """Logits whose softmax is taken elsewhere."""
+
+    def longest_step(self, shape: tuple[int, ...]) -> Any:
+        return 3.0
+
+
 class Covariance(Link):
     """A covariance matrix, as the regression of each variable on those before it.
 
@@ -205,5 +212,5 @@ class Covariance(Link):
 
 
 REAL, ANGLE, POSITIVE, PROBABILITY = map(Link.named, ("identity", "angle", "log", "logit"))
-SIMPLEX = Softmax("softmax", 0.0, 1.0)
+SIMPLEX, LOGITS = Softmax("softmax", 0.0, 1.0), RowLogits("identity")
 COVARIANCE, VARIANCES = Covariance("covariance"), Covariance("diagonal")

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import PRNGKeyArray
 
-from jaxhmm.data import Sequences, Table, covariates
+from jaxhmm.data import Table, covariates
 from jaxhmm.host import namespace, replace
 from jaxhmm.parameters.description import as_param
 from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Network, Read
@@ -216,19 +216,16 @@ class Parameter(eqx.Module):
         weights = tuple(effect.weights() for effect in self.effects)
         return Predictor(self.eta, weights, tuple(map(type, self.effects)), self.spec)
 
-    def _rows(self, encoded: tuple[Any, ...], n_axes: int, dtype: Any, key: Key) -> Any:
+    def rows(self, encoded: tuple[Any, ...], n_axes: int, dtype: Any, key: Key) -> Any:
+        """What its `Predictor` reads of covariates that have this many first axes."""
         if key is not None:  # so that no two networks drop out alike
             key = jax.random.fold_in(key, zlib.crc32(self.name.encode()) >> 1)
         pairs = zip(self.effects, encoded, strict=True)
         return tuple(effect.rows(own, n_axes, dtype, key) for effect, own in pairs)
 
-    def rows(self, encoded: tuple[Any, ...], data: Sequences, key: Key) -> Any:
-        """What its `Predictor` reads of its covariates."""
-        return self._rows(encoded, 1 + data.is_padded, data.dtype, key)
-
     def working_at(self, encoded: tuple[Any, ...], key: Key = None) -> Any:
         """The working values of a parameter that varies, at a first axis of rows."""
-        rows = rows_as_lanes(self._rows(encoded, 1, float_dtype(encoded[0]), key))
+        rows = rows_as_lanes(self.rows(encoded, 1, float_dtype(encoded[0]), key))
         return lanes_as_rows(with_lane(self.for_engine()).at(rows))
 
     def at_rows(self, encoded: tuple[Any, ...], shape: tuple[int, ...]) -> Any:

@@ -1,6 +1,7 @@
 """Fits to real data, against momentuHMM and HiddenMarkov."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -29,7 +30,7 @@ def test_matches_the_peer(reference, name):
     assert fit.converged
     assert fit.n_params == case["n_parameters"]
     assert_allclose([fit.log_likelihood, fit.aic], [case["loglik"], case["aic"]], rtol=0, atol=1e-3)
-    fitted = [getattr(fit.model.emissions, name) for name in fit.model.emissions.names]
+    fitted = [getattr(fit.model.emissions, name) for name in fit.model.emissions.declared]
     assert_allclose(fitted, list(values.values()), rtol=1e-3)
     assert_allclose(fit.model.transition, estimates["transition_matrix"], atol=1e-3)
 
@@ -43,3 +44,77 @@ def test_the_caracara_tutorial_from_any_seed(reference):
         states = fit.viterbi()
         assert_array_equal(np.round(100 * np.bincount(states) / len(x)), [31, 27, 27, 14])
         assert np.mean(fit.state_probs().argmax(1) == states) > 0.95
+
+
+def with_unobserved_first_rows(table):
+    firsts = table.groupby("id", sort=False).head(1).assign(step=np.nan, angle=np.nan)
+    return pd.concat([firsts, table]).sort_index(kind="stable")
+
+
+def peer_setting(reference, name):
+    """The table in jaxhmm's conventions, its sequence column, its families and its covariate."""
+    if name.startswith("speed"):
+        table, covariate = reference.table("speed"), "pacc" if name.endswith("pacc") else None
+        table["pacc"] = table.groupby("series")["pacc"].shift()
+        return table, "series", {"rt": jh.Normal, "correct": jh.Bernoulli}, covariate
+    table = reference.table("elk_steps")
+    if name.endswith("hmmtmb"):
+        table["dist_water_std"] = table.groupby("id")["dist_water_std"].shift()
+    table = with_unobserved_first_rows(table) if name.endswith("momentuhmm") else table
+
+    def inflated_gamma(mean=None, sd=None, zero_mass=None):
+        return jh.ZeroInflated(jh.Gamma(mean, sd), zero_mass)
+
+    return (
+        table,
+        "id",
+        {"step": inflated_gamma, "angle": jh.VonMises},
+        "dist_water_std" if "water" in name else None,
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "elk_2state",
+        "elk_2state_water",
+        "elk_2state_water_hmmtmb",
+        "elk_2state_water_momentuhmm",
+        "speed_2state",
+        "speed_2state_pacc",
+    ],
+)
+def test_tables_match_the_peer(reference, name):
+    case, (table, sequence, families, covariate) = (
+        reference.case(name),
+        peer_setting(reference, name),
+    )
+    estimates, formula = case["estimates"], covariate and f"~ {covariate}"
+    emissions = {
+        column: family(**estimates["streams"][column]) for column, family in families.items()
+    }
+    initial = estimates.get("initial_at_t1") or estimates["initial_one_step_before_t1"]
+    peer = jh.initialize(
+        jh.HMM(2, emissions, formula or estimates["transition_matrix"], initial),
+        table,
+        sequence=sequence,
+    )
+    for term, logits in estimates["transition_coefficients"].items() if covariate else ():
+        suffix = "" if term == "intercept" else f": {term}"
+        peer = peer.with_coefficients(
+            {f"transition[{i}, {1 - i}]{suffix}": logits[i][1 - i] - logits[i][i] for i in (0, 1)}
+        )
+    assert_allclose(
+        peer.log_likelihood(table, sequence=sequence), case["loglik"], rtol=0, atol=1e-6
+    )
+    probs = peer.smooth(table, sequence=sequence).probs[~table.index.duplicated("last")]
+    assert_allclose(probs, reference.decoded(name).filter(like="prob"), atol=1e-7)
+
+    fit = jh.fit(
+        jh.HMM(2, {column: family() for column, family in families.items()}, formula),
+        table,
+        sequence=sequence,
+    )
+    assert fit.converged
+    assert fit.n_params == case["n_parameters"]
+    assert fit.log_likelihood > case["loglik"] - 1e-4
