@@ -38,10 +38,18 @@ def ours(model: Callable[[Any], Any], data: Any, warm: int, **options: Any) -> F
     return figures | {"reached": fit.log_likelihood}
 
 
+def sticky(n_states: int) -> np.ndarray:
+    """A start for the peers. From their own random transitions they often miss the maximum."""
+    return 0.8 * np.eye(n_states) + 0.2 / n_states
+
+
 def hmmlearn_fit(x: np.ndarray, n_states: int) -> float:
     from hmmlearn.hmm import GaussianHMM
 
-    peer = GaussianHMM(n_states, n_iter=MOST_ITERATIONS, implementation="scaling", random_state=0)
+    peer = GaussianHMM(
+        n_states, n_iter=MOST_ITERATIONS, implementation="scaling", random_state=0, init_params="mc"
+    )
+    peer.startprob_, peer.transmat_ = np.full(n_states, 1 / n_states), sticky(n_states)
     return peer.fit(x[:, None]).monitor_.history[-1]
 
 
@@ -59,7 +67,12 @@ def dynamax_fit(x: np.ndarray, warm: int) -> Figures:
         return *peer.m_step(params, properties, counts, state), value.sum()
 
     def fit() -> float:
-        params, properties = peer.initialize(jax.random.key(0), method="kmeans", emissions=rows)
+        params, properties = peer.initialize(
+            jax.random.key(0),
+            method="kmeans",
+            emissions=rows,
+            transition_matrix=jax.numpy.asarray(sticky(4)),
+        )
         state, values = peer.initialize_m_step_state(params, properties), [-np.inf]
         while len(values) < 2 or (
             values[-1] - values[-2] > EM_TOLERANCE and len(values) < MOST_ITERATIONS

@@ -92,7 +92,7 @@ def families() -> Figures:
     for name, (family, data) in cases.items():
         model = jh.HMM(4, family)
         problem = Problem.of(model, read(model, data, {}), Settings(starts=1))
-        objective = jax.device_put(problem.likelihood.on(problem.data, problem.ends, 0.0))
+        objective = jax.device_put(problem.objective)
         calls[name] = functools.partial(evaluate, objective, problem.starts[0, 0])
     seconds = {name: own["seconds"] for name, own in measure.race(calls)[0].items()}
     return {"Normal's time": seconds["Normal"]} | {

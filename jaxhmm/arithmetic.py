@@ -63,6 +63,30 @@ class Weights(eqx.Module):
     values: Any
     is_log: bool = eqx.field(static=True, default=False)
 
+    def encoded(self, arithmetic: "AbstractArithmetic") -> Array:
+        return (arithmetic.from_log if self.is_log else arithmetic.from_linear)(self.values)
+
+
+class BothWays(Weights):
+    """Logarithms, and the numbers themselves where those are cheaper than their exponentials.
+
+    Whichever an arithmetic does not use is never computed.
+    """
+
+    plain: Any = None
+
+    def encoded(self, arithmetic: "AbstractArithmetic") -> Array:
+        return self.plain if isinstance(arithmetic, AbstractScaled) else self.values
+
+
+def softmax_weights(logits: Message, offset: Array | float = 0.0) -> Weights:
+    """The softmax, with a zero offset on its logarithms whose gradient can count the moves."""
+    shift = zero_if_impossible(MaxPlus().sum(lax.stop_gradient(logits)))
+    weights = stored(jnp.exp(logits - shift[..., None, :]))
+    total = reduce_states(jnp.add, weights, -2)
+    plain = weights * (1 / jnp.where(total == 0, 1, total))[..., None, :]
+    return BothWays(log_softmax(logits) + offset, True, plain)
+
 
 class AbstractArithmetic(eqx.Module):
     """A semiring, and the means to tell whether its rounding can be trusted."""
@@ -102,7 +126,7 @@ class AbstractArithmetic(eqx.Module):
     def encode(self, tree: PyTree) -> PyTree:
         """Replace all `Weights` in a pytree by arrays in this arithmetic."""
         return jax.tree.map(
-            lambda w: self.from_log(w.values) if w.is_log else self.from_linear(w.values),
+            lambda weights: weights.encoded(self),
             tree,
             is_leaf=lambda node: isinstance(node, Weights),
         )

@@ -115,9 +115,5 @@ class Sequences:
     def in_float64(self) -> "Sequences":
         return self.map_rows(lambda x: np.asarray(x, np.float64))
 
-    def copied(self) -> "Sequences":
-        """In float64, and out of the reach of later changes to the user's arrays."""
-        return self.map_rows(lambda x: np.array(x, np.float64))
-
     def select(self, sequences: np.ndarray) -> "Sequences":
         return self.take(sequences, 0, self.sequence_lengths()[sequences])

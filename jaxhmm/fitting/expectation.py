@@ -86,7 +86,7 @@ class Expectation(AbstractObjective):
             jax.tree.map(lambda _: False, chain),
             **{name: jax.tree.map(lambda _: True, getattr(chain, name)) for name in TERMS},
         )
-        value, uses = expected_counts(chain, wanted, carefully)
+        value, uses = expected_counts(chain, wanted, likelihood.schedule, carefully)
         surrogate = Surrogate(likelihood, uses, np.ones(len(point), bool))
         at_point = surrogate.unmasked(point)._replace(value=value + likelihood.outside(point))
 

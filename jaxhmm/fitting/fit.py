@@ -58,7 +58,7 @@ def fit(
         table = read(model, data, options)
         problem = Problem.of(model, table, settings)
         verdicts = Verdicts(problem, search(problem))
-        result = verdicts.fit(0, Rows(problem.data.copied(), table.without_columns()))
+        result = verdicts.fit(0, Rows(problem.copied_data(), table.without_columns()))
     if not result.converged:
         warnings.warn(result.message, RuntimeWarning, stacklevel=2)
     return result

@@ -18,10 +18,10 @@ from jaxhmm.fitting.result import Fit, Rows
 from jaxhmm.fitting.search import (
     METHODS,
     SUBSAMPLE,
-    Stages,
     off_the_boundary,
     progress_bar,
     ranking,
+    screen,
 )
 from jaxhmm.fitting.windows import Windows
 from jaxhmm.host import replace
@@ -194,8 +194,7 @@ def _count(data: Sequences) -> float:
 
 
 def _on(likelihood: Likelihood, data: Sequences, share: float, span: int = 1) -> Likelihood:
-    objective = likelihood.on(data, np.array([0, len(data.lengths)]), 0.0, span)
-    return replace(objective, outside_weight=likelihood.longest_step.dtype.type(share))
+    return likelihood.on(data, np.array([0, len(data.lengths)]), 0.0, share, span)
 
 
 def fit_minibatches(
@@ -224,9 +223,7 @@ def fit_minibatches(
     checkpoint = problem.checkpoint(vars(method) | {"optimizer": None})
     start = problem.starts[0, 0]
     if len(problem.starts) > 1:
-        screened = Stages(problem, checkpoint).screen(
-            problem.data, min(1, problem.n_observations[0] / total) or 1
-        )
+        screened = screen(problem, problem.data, problem.n_observations[0] / total, checkpoint)
         start = off_the_boundary(
             problem, screened.points[ranking(screened.values, screened.statuses)[:1]]
         )[0]

@@ -17,6 +17,7 @@ from jaxhmm.host import replace
 from jaxhmm.idioms import sum_in_stages
 from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.gradient import TERMS, Gradient
+from jaxhmm.kernels.plan import Schedule
 from jaxhmm.kernels.solve import solve
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.models.base import Counts, Key
@@ -33,10 +34,12 @@ def log_prior(model: AbstractModel, penalty: Penalty | None) -> Any:
     return model.log_prior() - (0.0 if penalty is None else penalty(model))
 
 
-def expected_counts(chain: Chain, wanted: Chain, carefully: bool) -> tuple[Scalar, Chain]:
+def expected_counts(
+    chain: Chain, wanted: Chain, schedule: Schedule, carefully: bool
+) -> tuple[Scalar, Chain]:
     """The total log-likelihood, and its gradient for the wanted leaves, with None for the rest."""
     job = Gradient(tuple(jax.tree.leaves(wanted)), total=chain.batch is not None)
-    each, gradients = solve(job, "auto", chain, fallbacks=carefully)
+    each, gradients = solve(job, schedule, chain, fallbacks=carefully)
     structure = jax.tree.structure(eqx.filter(chain, wanted))
     return sum_in_stages(jnp.ravel(each), 0), jax.tree.unflatten(structure, gradients)
 
@@ -70,6 +73,7 @@ class Likelihood(AbstractObjective):
     """Of the priors and any extra term; less than 1 for a part of the data."""
     key: Key
     penalty: Penalty | None = eqx.field(static=True)
+    schedule: Schedule = eqx.field(static=True)
 
     def __init__(self, coordinates: Coordinates, dtype: np.dtype, penalty: Penalty | None):
         """Without data yet: see `on`."""
@@ -80,11 +84,16 @@ class Likelihood(AbstractObjective):
             dtype, numbers
         )
         self.boundary_kinds = information.boundary_kinds(coordinates)
-        self.penalty = penalty
+        self.penalty, self.schedule = penalty, "auto"
         self.data = self.observed_shares = self.tolerance = self.key = None  # pyright: ignore[reportAttributeAccessIssue]
 
-    def on(self, data: Sequences, ends: np.ndarray, tolerance: float, span: int = 1) -> Self:
-        """The objective on packed data sets, which `Datasets` describes."""
+    def on(
+        self, data: Sequences, ends: np.ndarray, tolerance: float, share: float = 1.0, span: int = 1
+    ) -> Self:
+        """The objective on packed data sets, which `Datasets` describes.
+
+        If they are only a `share` of the data, the priors count as much.
+        """
         dtype = self.longest_step.dtype
 
         def per_dataset(per_sequence: np.ndarray) -> np.ndarray:
@@ -97,15 +106,21 @@ class Likelihood(AbstractObjective):
         tolerances = tolerance + sum(counts) * (16 * float(np.finfo(dtype).eps)) ** 2
         model = cast_to(np.float64, self.coordinates.template)
         datasets = Datasets(model.precomputed(data), ends, dtype, span)
-        shares, tolerances = cast_to(dtype, (shares, tolerances))
-        return replace(self, data=datasets, observed_shares=shares, tolerance=tolerances)
+        shares, tolerances, weight = cast_to(dtype, (shares, tolerances, np.array(float(share))))
+        return replace(
+            self, data=datasets, observed_shares=shares, tolerance=tolerances, outside_weight=weight
+        )
 
     def select(self, problem: Int[Array, ""] | int) -> Self:
-        assert isinstance(self.data, Datasets)
         shares, tolerance = self.observed_shares[problem], self.tolerance[problem]
         return replace(
-            self, data=self.data.select(problem), observed_shares=shares, tolerance=tolerance
+            self, data=self.datasets.select(problem), observed_shares=shares, tolerance=tolerance
         )
+
+    @property
+    def datasets(self) -> Datasets:
+        assert isinstance(self.data, Datasets)
+        return self.data
 
     @property
     def sequences(self) -> Sequences:
@@ -125,7 +140,7 @@ class Likelihood(AbstractObjective):
             return (eqx.filter(chain, _learned(chain)), self.outside(point)), chain
 
         (_, outside), pull_back, chain = jax.vjp(build, point, has_aux=True)
-        value, gradients = expected_counts(chain, _learned(chain), carefully)
+        value, gradients = expected_counts(chain, _learned(chain), self.schedule, carefully)
         (gradient,) = pull_back((gradients, jnp.ones_like(outside)))
         model = self.coordinates.template
         counts = model.counts(gradients) if isinstance(model, HMM) else None

@@ -22,6 +22,8 @@ from jaxhmm.parameters import map_parameters, partition
 from jaxhmm.precision import cast_to
 
 DEFAULT_STARTS = 10
+TOLERANCE = 1e-7
+"""The rise in log-likelihood that may be left at convergence, by the quadratic model."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,6 +117,21 @@ class Problem:
     @functools.cached_property
     def likelihood(self) -> Likelihood:
         return Likelihood(self.coordinates, self.settings.precision, self.settings.penalty)
+
+    @functools.cached_property
+    def objective(self) -> Likelihood:
+        """On all the data, of which it holds a copy."""
+        with jax.enable_x64(self.settings.precision == np.float64):
+            return self.likelihood.on(self.data, self.ends, TOLERANCE)
+
+    def copied_data(self) -> Sequences:
+        """In float64, and out of the reach of later changes to the user's arrays."""
+        if self.settings.precision != np.float64:
+            return self.data.map_rows(lambda x: np.array(x, np.float64))
+        observations, covariates = self.objective.datasets.rows
+        values = tuple(own[0] if isinstance(own, tuple) else own for own in observations)
+        padded = dataclasses.replace(self.data, observations=values, covariates=covariates)
+        return padded.map_rows(lambda x: np.asarray(x)[: self.data.n_rows])
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:

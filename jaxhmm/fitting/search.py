@@ -1,8 +1,6 @@
 """Taking starts to their maxima: directly, or on long data by way of a subsample."""
 
-import dataclasses
 import functools
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +8,7 @@ from tqdm.auto import tqdm
 
 from jaxhmm.data import Sequences
 from jaxhmm.fitting.collapse import CollapseCheck
+from jaxhmm.fitting.datasets import Datasets
 from jaxhmm.fitting.expectation import Expectation, exact_streams
 from jaxhmm.fitting.objective import Likelihood
 from jaxhmm.fitting.probing import with_measured_curvature
@@ -24,14 +23,13 @@ from jaxhmm.optimizers.objective import AbstractObjective, Status
 from jaxhmm.parameters import Parameter, map_parameters
 from jaxhmm.parameters.links import SIMPLEX
 
-METHODS = {"lbfgs": lbfgs.step, "em": em.step}
-TOLERANCE = 1e-7
-"""The rise in log-likelihood that may be left at convergence, by the quadratic model."""
+METHODS = ("lbfgs", "em")
 AGREEMENT = 0.01
 """Starts whose log-likelihoods differ by less have found the same maximum."""
 PROGRESS_DELAY = 3.0  # seconds; a quick fit stays quiet
 
 LANES, MOST_TEAMS = (1, 8, 64), 8
+LONGEST_UNCHUNKED = 2**12  # beside other starts; its few chunks would not repay their compilation
 WORK_PER_ROUND = 2**21  # rows times states, in all lanes
 WORK_PER_TURN, MOST_ROUNDS = 2**22, 5
 
@@ -68,7 +66,13 @@ def ranking(values: np.ndarray, statuses: np.ndarray) -> np.ndarray:
 def search(problem: Problem) -> Optima:
     """Where each start ends on all its data. Start s of data set d is number `s * D + d`."""
     problem.check_has_parameters()
-    stages = Stages(problem, problem.checkpoint(problem.settings.method))
+    checkpoint = problem.checkpoint(problem.settings.method)
+
+    def on_all_data(tasks: Tasks) -> Optima:
+        return _maximise(
+            problem, problem.data, problem.ends, problem.objective, tasks, checkpoint, "Fitting"
+        )
+
     starts, budget = problem.starts, problem.settings.max_evaluations
     points, datasets = (
         starts.reshape(-1, starts.shape[-1]),
@@ -76,16 +80,15 @@ def search(problem: Problem) -> Optima:
     )
     sample = screening_sample(problem) if starts.shape[1] == 1 and len(starts) > 1 else None
     if sample is None:
-        return stages.fit(Tasks(points, datasets, np.full(len(points), budget)))
+        return on_all_data(Tasks(points, datasets, np.full(len(points), budget)))
 
-    screened = stages.screen(
-        sample, sample.count(sample.any_observed()).sum() / problem.n_observations[0]
-    )
+    share = sample.count(sample.any_observed()).sum() / problem.n_observations[0]
+    screened = screen(problem, sample, share, checkpoint)
     leaders, followed = _distinct(screened)
     is_finalist = screened.values[leaders] >= screened.values[leaders[0]] - FINALIST_MARGIN
     is_finalist &= np.arange(len(leaders)) < FINALISTS
     points = off_the_boundary(problem, screened.points[leaders])
-    ended = stages.fit(Tasks(points, datasets[leaders], np.where(is_finalist, budget, 1)))
+    ended = on_all_data(Tasks(points, datasets[leaders], np.where(is_finalist, budget, 1)))
     ended.statuses[~is_finalist & (ended.statuses != Status.COLLAPSED)] = Status.SCREENED_OUT
     return Optima(*(x[followed] for x in ended))
 
@@ -121,74 +124,58 @@ def off_the_boundary(problem: Problem, points: np.ndarray) -> np.ndarray:
     return problem.coordinates.vector(lifted, points.shape[:1])
 
 
-@dataclasses.dataclass(frozen=True)
-class Stages:
-    problem: Problem
-    checkpoint: Checkpoint | None
+def screen(
+    problem: Problem, sample: Sequences, share: float, checkpoint: Checkpoint | None
+) -> Optima:
+    """Run every start on a sample that is this share of the data."""
+    points, ends = problem.starts[:, 0], np.array([0, len(sample.lengths)])
+    budgets = np.full(len(points), problem.settings.max_evaluations)
+    with jax.enable_x64(problem.settings.precision == np.float64):
+        likelihood = problem.likelihood.on(sample, ends, SCREENING_TOLERANCE, share)
+    tasks = Tasks(points, np.zeros(len(points), int), budgets)
+    return _maximise(problem, sample, ends, likelihood, tasks, checkpoint, "Screening")
 
-    def screen(self, sample: Sequences, share: float) -> Optima:
-        """Run every start on a sample that is this share of the data."""
-        problem, points = self.problem, self.problem.starts[:, 0]
-        tasks = Tasks(
-            points,
-            np.zeros(len(points), int),
-            np.full(len(points), problem.settings.max_evaluations),
+
+def _maximise(
+    problem: Problem,
+    data: Sequences,
+    ends: np.ndarray,
+    likelihood: Likelihood,
+    tasks: Tasks,
+    checkpoint: Checkpoint | None,
+    stage: str,
+) -> Optima:
+    settings = problem.settings
+    is_em, tasks = (
+        settings.method == "em",
+        tasks._replace(points=tasks.points.astype(settings.precision)),
+    )
+    sizes = _pool_sizes(problem, likelihood.datasets, len(tasks.points))
+    collapsed = CollapseCheck(problem.coordinates, data, ends, settings.penalty is not None)
+    pool = Pool(em.step if is_em else lbfgs.step, *sizes, collapsed)
+    if pool.lanes > 1 and likelihood.datasets.span <= LONGEST_UNCHUNKED:
+        likelihood = replace(likelihood, schedule="sequential")
+
+    def as_objective(likelihood: Likelihood) -> AbstractObjective:
+        return Expectation(likelihood, exact_streams(problem.model, data)) if is_em else likelihood
+
+    with (
+        progress_bar(problem, stage, len(tasks.points), "start") as bar,
+        jax.enable_x64(settings.precision == np.float64),
+    ):
+        if likelihood.measured_curvature is not None:
+            probe = functools.partial(pool.values, as_objective(likelihood))
+            likelihood = with_measured_curvature(likelihood, tasks.points[0], probe)
+        return pool.maximise(
+            as_objective(likelihood),
+            tasks,
+            checkpoint,
+            stage,
+            lambda done: bar.update(done - bar.n),
         )
-        ends = np.array([0, len(sample.lengths)])
-        return self._maximise("Screening", sample, ends, tasks, SCREENING_TOLERANCE, share)
-
-    def fit(self, tasks: Tasks) -> Optima:
-        return self._maximise(
-            "Fitting", self.problem.data, self.problem.ends, tasks, TOLERANCE, 1.0
-        )
-
-    def _maximise(
-        self,
-        stage: str,
-        data: Sequences,
-        ends: np.ndarray,
-        tasks: Tasks,
-        tolerance: float,
-        share: float,
-    ) -> Optima:
-        problem, settings = self.problem, self.problem.settings
-        method, dtype = (
-            settings.method if isinstance(settings.method, str) else "lbfgs",
-            settings.precision,
-        )
-        tasks = tasks._replace(points=tasks.points.astype(dtype))
-        collapsed = CollapseCheck(problem.coordinates, data, ends, settings.penalty is not None)
-        with (
-            progress_bar(problem, stage, len(tasks.points), "start") as bar,
-            jax.enable_x64(dtype == np.float64),
-        ):
-            likelihood = replace(
-                problem.likelihood.on(data, ends, tolerance), outside_weight=dtype.type(share)
-            )
-
-            def report(optima: Optima) -> None:
-                bar.update(np.count_nonzero(optima.statuses != Status.RUNNING) - bar.n)
-
-            def as_objective(likelihood: Likelihood) -> AbstractObjective:
-                is_em = method == "em"
-                return (
-                    Expectation(likelihood, exact_streams(problem.model, data))
-                    if is_em
-                    else likelihood
-                )
-
-            sizes = _pool_sizes(problem, likelihood.data, len(tasks.points))
-            pool = Pool(METHODS[method], *sizes, collapsed, report)
-            if likelihood.measured_curvature is not None:
-                probe = functools.partial(
-                    dataclasses.replace(pool, report=lambda _: None).values,
-                    as_objective(likelihood),
-                )
-                likelihood = with_measured_curvature(likelihood, tasks.points[0], probe)
-            return pool.maximise(as_objective(likelihood), tasks, self.checkpoint, stage)
 
 
-def _pool_sizes(problem: Problem, data: Any, n_tasks: int) -> tuple[int, int, int]:
+def _pool_sizes(problem: Problem, data: Datasets, n_tasks: int) -> tuple[int, int, int]:
     """Lanes that fill the vector registers but are seldom idle, teams of them, and rounds a turn."""
     work = data.span * problem.model.n_states
     wanted = 1 if n_tasks < 3 else 8 if n_tasks < 512 else 64

@@ -91,6 +91,14 @@ def _size(tree: Any, n_axes: int) -> int:
     return sum(math.prod(np.shape(x)[n_axes:]) for x in jax.tree.leaves(tree))
 
 
+def _has_light_terms(chain: Chain) -> bool:
+    """Whether one step's gradient is a few operations on small arrays."""
+    moves, densities = chain.transition, chain.emissions
+    computes_moves = moves.varies and not chain.is_structured and _size(moves.params, 0) > 0
+    n_params = _size(densities.params, densities.batched_params)
+    return not computes_moves and n_params <= MOST_STEPWISE_PARAMS * chain.n_states
+
+
 def row_size(chain: Chain) -> int:
     """The size of the largest array that a block holds for each row of a lane."""
     n_values = chain.transition.n_values or chain.n_states**2
@@ -168,8 +176,7 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
         is_in_cache=n_steps * n_states * group <= CACHED_BLOCKS * budget.block,
         is_small=on_cpu and blocks == 1 and n_rows * width <= 2**14,
         stepwise=n_states <= (UNROLLED_STATES if chunks == 1 else UNROLLED_STATES // 2)
-        and _size(chain.emissions.params, chain.emissions.batched_params)
-        <= MOST_STEPWISE_PARAMS * n_states,
+        and _has_light_terms(chain),
     )
 
 

@@ -17,6 +17,7 @@ from jaxhmm.operators.base import Moves, encode
 from jaxhmm.operators.products import SideBySide
 from jaxhmm.precision import as_array, float_dtype, in_precision_of, is_traced
 
+FEW_STATES = 6
 MOST_LOST = 1e-5  # a row that falls short of 1 by more than this loses mass
 
 
@@ -128,12 +129,28 @@ def reached_from_all(allowed: Bool[Any, "states states"]) -> Bool[Any, " states"
 
 
 def log_stationary(log_transition: Float[Array, "states states"]) -> Float[Array, " states"]:
-    """The logarithm of the stationary distribution, by the elimination of Grassmann et al.
+    """The logarithm of the stationary distribution, or NaN if there is not exactly one."""
+    return (_of_few_states if len(log_transition) <= FEW_STATES else _eliminate)(log_transition)
+
+
+@jax.custom_jvp
+def _of_few_states(log_transition: Array) -> Array:
+    return _eliminate(log_transition)
+
+
+@_of_few_states.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """By the whole Jacobian, as a loop that runs backwards takes much longer to compile."""
+    jacobian, value = jax.jacfwd(lambda logs: (_eliminate(logs),) * 2, has_aux=True)(*primals)
+    return value, jnp.where(primals[0] > -jnp.inf, jacobian * tangents[0], 0).sum((1, 2))
+
+
+def _eliminate(log_transition: Array) -> Array:
+    """The elimination of Grassmann et al.
 
     It never subtracts, so rare states and nearly closed groups of states keep their relative
     accuracy, which a linear solve would lose. Each step stops watching one state. Its column then
     holds the expected visits to it, and at the end those between two visits to `recurrent`.
-    A chain without a unique one gives NaN.
     """
     states, log = jnp.arange(len(log_transition)), Log()
     candidates = reached_from_all(log_transition > -jnp.inf)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from jaxhmm.arithmetic import Weights
+from jaxhmm.arithmetic import Weights, softmax_weights
 from jaxhmm.data import Sequences, Table
 from jaxhmm.distributions.streams import Covariates
 from jaxhmm.host import replace
@@ -161,4 +161,6 @@ def _constant_matrix(logs: Array, _: None) -> Dense:
 
 def _matrix_of_row(params: tuple[Predictor, Array], rows: PyTree) -> Dense:
     predictor, zeros = params  # the gradient of these zeros counts the moves
-    return Dense(Weights(predictor.at(rows) + zeros, is_log=True))
+    if predictor.spec.has_held_entries:
+        return Dense(Weights(predictor.at(rows) + zeros, is_log=True))
+    return Dense(softmax_weights(predictor.eta(rows), zeros))

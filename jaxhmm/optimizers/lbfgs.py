@@ -11,12 +11,14 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int
 
+from jaxhmm.host import namespace
 from jaxhmm.optimizers.objective import AbstractObjective, Evaluation, Scalar, Status, Vector, dot
 
 SUFFICIENT_RISE = 1e-4
 SHORTEST_STEP = 1e-8  # as a share of the step first tried
 SHORTEST_ESCAPE = 0.2
 _DIRECTIONS = optax.scale_by_lbfgs(memory_size=16)
+_empty_memory = jax.jit(_DIRECTIONS.init)
 
 
 class Climb(NamedTuple):
@@ -39,11 +41,15 @@ class Climb(NamedTuple):
         return self.point + self.step * self.direction
 
 
-def begin(point: Vector) -> Climb:
-    zeros, zero = jnp.zeros_like(point), jnp.zeros((), point.dtype)
-    unknown = Evaluation(zero - jnp.inf, zeros, zeros + 1, zeros)
-    running = jnp.int32(Status.RUNNING)
-    return Climb(point, unknown, zeros, zero, jnp.bool(False), _forgotten(point), running)
+def begin(point: Any) -> Climb:
+    """In NumPy or JAX. Points along a first axis give as many climbs."""
+    xp, first_axes = namespace(point), point.shape[:-1]
+    zeros, zero = xp.zeros_like(point), xp.zeros(first_axes, point.dtype)
+    unknown = Evaluation(zero - xp.inf, zeros, zeros + 1, zeros)
+    running = xp.full(first_axes, Status.RUNNING, xp.int32)
+    return Climb(
+        point, unknown, zeros, zero, xp.zeros(first_axes, bool), _forgotten(point), running
+    )
 
 
 def step(objective: AbstractObjective, climb: Climb, carefully: bool) -> tuple[Climb, Scalar]:
@@ -79,9 +85,12 @@ def select(condition: Array, x: Climb, y: Climb) -> Climb:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), x, y)
 
 
-def _forgotten(point: Vector) -> optax.ScaleByLBFGSState:
+def _forgotten(point: Any) -> optax.ScaleByLBFGSState:
+    xp, one = namespace(point), jax.ShapeDtypeStruct(point.shape[-1:], point.dtype)
+    shapes = _empty_memory.eval_shape(one)
+    memory = jax.tree.map(lambda x: xp.zeros(point.shape[:-1] + x.shape, x.dtype), shapes)
     # From a count of 0, optax would shorten the first step, which here is already well scaled.
-    return cast(optax.ScaleByLBFGSState, _DIRECTIONS.init(point))._replace(count=jnp.int32(1))
+    return memory._replace(count=memory.count + 1)
 
 
 def _within(direction: Vector, gradient: Vector, longest: Vector) -> Vector:

@@ -59,8 +59,8 @@ class _Running(NamedTuple):
 def _advance(
     objective: AbstractObjective,
     climbs: Climb,
-    tasks: Tasks,
-    is_new: Bool[Array, " lanes"],
+    problems: Int[Array, " lanes"],
+    budgets: Int[Array, " lanes"],
     step: Step,
     rounds: int,
     carefully: bool,
@@ -68,7 +68,7 @@ def _advance(
     """The climbs some rounds on, the value after each that they ran, and whether one gave NaN."""
 
     def each_lane(function: Callable[..., Any], *arguments: Any) -> Any:
-        if len(is_new) > 1:
+        if len(budgets) > 1:
             return jax.vmap(function)(*arguments)
         alone = function(*jax.tree.map(lambda x: x[0], arguments))
         return jax.tree.map(lambda x: x[None], alone)
@@ -83,16 +83,17 @@ def _advance(
 
     def advance(state: tuple[Array, Climb, Array, Array]) -> tuple[Array, Climb, Array, Array]:
         turn, climbs, values, _ = state
-        climbs, value, failed = each_lane(functools.partial(one_round, turn), climbs, *tasks[1:])
+        climbs, value, failed = each_lane(
+            functools.partial(one_round, turn), climbs, problems, budgets
+        )
         return turn + 1, climbs, values.at[:, turn].set(value), failed.any() & (not carefully)
 
     def unfinished(state: tuple[Array, Climb, Array, Array]) -> Array:
         turn, climbs, _, failed = state
-        is_running = (climbs.status == Status.RUNNING) & (turn < tasks.budgets)
+        is_running = (climbs.status == Status.RUNNING) & (turn < budgets)
         return (turn < rounds) & is_running.any() & ~failed
 
-    climbs = each_lane(lambda new, x, old: select(new, begin(x), old), is_new, tasks.points, climbs)
-    values = jnp.full((len(is_new), rounds), jnp.nan, tasks.points.dtype)
+    values = jnp.full((len(budgets), rounds), jnp.nan, climbs.point.dtype)
     return lax.while_loop(unfinished, advance, (jnp.int32(0), climbs, values, jnp.bool(False)))[1:]
 
 
@@ -106,13 +107,17 @@ class Pool:
     """How many make a turn, after which the host looks at the starts."""
     has_collapsed: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
     """Given points, their problems and their statuses."""
-    report: Callable[[Optima], None]
     _compiled: set[bool] = dataclasses.field(default_factory=set)
 
     def maximise(
-        self, objective: AbstractObjective, tasks: Tasks, checkpoint: Checkpoint | None, stage: str
+        self,
+        objective: AbstractObjective,
+        tasks: Tasks,
+        checkpoint: Checkpoint | None,
+        stage: str,
+        report: Callable[[int], Any],
     ) -> Optima:
-        """Take each start to where it ends."""
+        """Take each start to where it ends. `report` hears how many have, after each turn."""
         # Named, so that threads use the caller's default device too.
         objective = jax.device_put(objective, jax.device_put(0).device)
         with (
@@ -122,13 +127,13 @@ class Pool:
             while (optima.statuses == Status.RUNNING).any():
                 optima, running = self._turn(objective, tasks, optima, running, threads)
                 keep((optima, running))
-                self.report(optima)
+                report(np.count_nonzero(optima.statuses != Status.RUNNING))
         return optima
 
     def values(self, objective: AbstractObjective, points: np.ndarray) -> np.ndarray:
         """Those of the first problem, by the code that a search has compiled anyway."""
         once = Tasks(points, np.zeros(len(points), int), np.ones(len(points), int))
-        return self.maximise(objective, once, None, "").values
+        return self.maximise(objective, once, None, "", lambda _: None).values
 
     def _turn(
         self,
@@ -140,23 +145,17 @@ class Pool:
     ) -> tuple[Optima, _Running]:
         waiting = np.flatnonzero((optima.statuses == Status.RUNNING) & (optima.evaluations == 0))
         starts = np.r_[running.starts, waiting][: self.teams * self.lanes]
-        n_new = len(starts) - len(running.starts)
-        climbs = jax.tree.map(
-            lambda x: np.concatenate([x, np.zeros((n_new, *x.shape[1:]), x.dtype)]), running.climbs
-        )
+        begun = begin(tasks.points[starts[len(running.starts) :]])
+        climbs = jax.tree.map(lambda *x: np.concatenate(x), running.climbs, begun)
+        problems, budgets = tasks.problems[starts], (tasks.budgets - optima.evaluations)[starts]
 
         def run(first: int, carefully: bool) -> Any:
             # A lane that nobody needs copies another, so that it asks for no fallback.
             places = np.minimum(first + np.arange(self.lanes), len(starts) - 1)
-            own, taken = (
-                Tasks(*(x[starts[places]] for x in tasks)),
-                optima.evaluations[starts[places]],
-            )
-            own = own._replace(budgets=own.budgets - taken)
+            own = jax.tree.map(lambda x: x[places], (climbs, problems, budgets))
             with jax.enable_x64(tasks.points.dtype == np.float64):
-                inputs = objective, jax.tree.map(lambda x: x[places], climbs), own, taken == 0
                 return jax.tree.map(
-                    np.asarray, _advance(*inputs, self.step, self.rounds, carefully)
+                    np.asarray, _advance(objective, *own, self.step, self.rounds, carefully)
                 )
 
         def run_all(carefully: bool) -> list[Any]:
@@ -210,10 +209,8 @@ def _fresh(tasks: Tasks) -> tuple[Optima, _Running]:
     optima = Optima(
         tasks.points.copy(), values, np.zeros(count, int), np.zeros(count, int), histories
     )
-    climbs = jax.tree.map(
-        lambda x: np.zeros((0, *x.shape), x.dtype), jax.eval_shape(begin, tasks.points[0])
-    )
-    return optima, _Running(np.zeros(0, int), climbs, np.array(False))
+
+    return optima, _Running(np.zeros(0, int), begin(tasks.points[:0]), np.array(False))
 
 
 def _recorded(optima: Optima, starts: np.ndarray, values: np.ndarray) -> Optima:

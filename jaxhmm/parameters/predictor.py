@@ -38,12 +38,15 @@ class Predictor:
 
     def at(self, rows: tuple[Any, ...], used: Array | None = None) -> Any:
         """The working values `[steps, *shape, lanes]`, taking rows that are not `used` for 0."""
+        return self.spec.working(self.eta(rows, used))
+
+    def eta(self, rows: tuple[Any, ...], used: Array | None = None) -> Any:
         eta = self.base[None]
         for effect, weights, own in zip(self.effects, self.weights, rows, strict=True):
             own = own.values if isinstance(own, Learned) else own
             own = own if used is None else namespace(own).where(used[:, None], own, 0)
             eta = effect.apply(eta, weights, own)
-        return self.spec.working(eta)
+        return eta
 
 
 def with_lane(tree: Any) -> Any:

@@ -58,6 +58,10 @@ class Spec:
     def floating(self) -> "Spec":
         return self._with_layout(self.layout and self.layout.floating())
 
+    @property
+    def has_held_entries(self) -> bool:
+        return self.layout is not None and bool((self.layout.kinds == Kind.HELD).any())
+
     def to_real(self, value: Any) -> Any:
         """A user's value on the link scale, checked if it is concrete."""
         with np.errstate(all="ignore"):
@@ -92,7 +96,7 @@ class Spec:
             if self.usual.is_probability:
                 return self.link.logs(eta)
             return eta if self.link.event_ndim or self.link == ANGLE else self.link.from_real(eta)
-        if self.layout is None or not (self.layout.kinds == Kind.HELD).any():
+        if self.layout is None or not self.has_held_entries:
             return log_softmax(eta)
         # Fixed probabilities stay as they are, and the others share the rest.
         xp, is_held = namespace(eta), (self.layout.kinds == Kind.HELD)[..., None]
