@@ -19,10 +19,12 @@ lint: $(VENV)/.has-lint
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 
-# The newest JAX needs Python 3.12 or newer, so this has an environment of its own.
-benchmark:
+benchmark: benchmark-kernels
+
+# The newest JAX needs Python 3.12 or newer, so these have an environment of their own.
+benchmark-%:
 	$(MAKE) .venv-newest/.has-benchmark VENV=.venv-newest PYTHON="$$(.ci/newest-python || echo $(PYTHON))"
-	.venv-newest/bin/python -W ignore -m benchmarks.kernels $(OPTIONS)
+	.venv-newest/bin/python -W ignore -m benchmarks.$* $(OPTIONS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

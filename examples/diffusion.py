@@ -5,22 +5,19 @@ their size: it is good once a cell is no wider than about one step.
 """
 
 import argparse
-import functools
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.optimize import brentq
 
 import jaxhmm as jh
 
 SIDE = 150.0  # km
 DIFFUSION = 0.5  # km² an hour, so that an hour's step has an sd of 1 km along each axis
 FIX_ERROR = 1.0  # km
-BRACKET = 0.1, 2.0  # the coefficients that are searched
+BOUNDS = 0.1, 2.0  # the coefficients that are searched
 
 
 def is_land(y: Any, x: Any) -> Any:
@@ -36,33 +33,27 @@ def simulate(n_hours: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(track), rng.normal(track, FIX_ERROR)
 
 
-def fix_densities(places: Any, fix: Any) -> Any:
-    return jax.scipy.stats.norm.logpdf(fix[:, None], places, FIX_ERROR).sum(0)
-
-
 class Sea:
     """The model on a grid of `cells` × `cells`."""
 
-    def __init__(self, cells: int, fixes: np.ndarray):
+    def __init__(self, cells: int):
         self.width = SIDE / cells
         centres = (np.indices((cells, cells)) + 0.5) * self.width
         self.land, self.places = is_land(*centres), centres.reshape(2, -1)
-        self.densities = jh.PerRow(fix_densities, self.places, fixes)
-        reach = int(np.ceil(3 * np.sqrt(2 * BRACKET[1]) / self.width))
+        reach = int(np.ceil(3 * np.sqrt(2 * BOUNDS[1]) / self.width))
         self.distances = np.arange(-reach, reach + 1) * self.width
+        parameters = {"diffusion": jh.param(1.0, bounds=BOUNDS)}
+        self.model = jh.CustomHMM(cells**2, parameters, self.anywhere, self.moves, self.near)
 
-    def problem(self, log_diffusion: Any) -> tuple[Any, Any, Any]:
-        logs = jax.nn.log_softmax(-(self.distances**2) / (4 * jnp.exp(log_diffusion)))
-        moves = jh.SeparableStencil([logs, logs], self.land.shape, forbidden=self.land, log=True)
-        return ~self.land.ravel() / (~self.land).sum(), moves, self.densities
+    def anywhere(self, p: Any, fix: Any) -> Any:
+        return ~self.land.ravel() / (~self.land).sum()
 
-    def estimate(self) -> tuple[float, float]:
-        """The maximum-likelihood coefficient and its standard error."""
-        slope = jax.jit(jax.grad(lambda log_d: jh.log_likelihood(*self.problem(log_d))))
-        slope = functools.cache(slope)
-        best = brentq(slope, *np.log(BRACKET), xtol=1e-3)
-        information = (slope(best) - slope(best + 0.01)) / 0.01
-        return np.exp(best), np.exp(best) / np.sqrt(information)
+    def moves(self, p: Any, fix: Any) -> jh.SeparableStencil:
+        logs = jax.nn.log_softmax(-(self.distances**2) / (4 * p.diffusion))
+        return jh.SeparableStencil([logs, logs], self.land.shape, forbidden=self.land, log=True)
+
+    def near(self, p: Any, fix: Any) -> Any:
+        return jax.scipy.stats.norm.logpdf(fix[:, None], self.places, FIX_ERROR).sum(0)
 
     def mean_position(self, probs: Any) -> Any:
         return self.places @ probs
@@ -94,22 +85,20 @@ def main() -> None:
     options = parser.parse_args()
 
     track, fixes = simulate(options.hours)
-    seas, estimates = [Sea(cells, fixes) for cells in sorted(options.cells)], []
     print(f"The true coefficient is {DIFFUSION} km²/h.")
-    with jax.enable_x64(True):
-        for sea in seas:
-            coefficient, error = sea.estimate()
-            estimates.append((sea.width, coefficient, error))
-            size = " × ".join(map(str, sea.land.shape))
-            print(f"{size:>9} cells of {sea.width:.1f} km: {coefficient:.3f} ± {error:.3f}")
-        finest = seas[-1]
-        problem = finest.problem(np.log(estimates[-1][1]))
-        posterior = jh.smooth(*problem, summary=finest.mean_position).summary
+    estimates = []
+    for sea in map(Sea, sorted(options.cells)):
+        fit = jh.fit(sea.model, fixes, starts=1)
+        coefficient, error = fit.estimates().loc["diffusion", ["estimate", "se"]]
+        estimates.append((sea.width, coefficient, error))
+        size = " × ".join(map(str, sea.land.shape))
+        print(f"{size:>9} cells of {sea.width:.1f} km: {coefficient:.3f} ± {error:.3f}")
+    posterior = fit.model.smooth(fixes, summary=sea.mean_position).summary
 
     for name, places in ("fixes", fixes), ("posterior means", posterior):
         print(f"The {name} are {np.linalg.norm(places - track, axis=1).mean():.2f} km off.")
     options.picture.parent.mkdir(parents=True, exist_ok=True)
-    plot(finest, track, fixes, posterior, np.array(estimates)).savefig(options.picture, dpi=120)
+    plot(sea, track, fixes, posterior, np.array(estimates)).savefig(options.picture, dpi=120)
     print(f"Saved {options.picture}")
 
 

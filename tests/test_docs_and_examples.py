@@ -49,6 +49,22 @@ def test_the_main_job_recovers_its_parameters(run_example):
     assert_allclose(fitted, true, atol=0.02)
 
 
+def test_a_diffusion_coefficient_is_recovered_on_a_grid(run_example):
+    printed = run_example("diffusion.py", "--cells", 120, "--hours", 120)
+    estimate, error = map(float, re.findall(r"(\S+) ± (\S+)", printed)[0])
+    assert abs(estimate - 0.5) < 2 * error < 0.3
+
+
+def test_networks_learn_in_the_users_own_loop(capsys):
+    runpy.run_path(str(ROOT / "examples" / "neural.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    before, after, truth = map(float, re.findall(r"per row.*: (\S+)", printed))
+    assert before < truth - 0.2
+    assert abs(after - truth) < 0.03
+    assert "float32" in printed
+    assert float(re.findall(r"decoded right: (\S+)%", printed)[0]) > 90
+
+
 def test_the_tutorial_runs_on_a_file(run_example, rng, tmp_path):
     means = np.tile(np.repeat([0.007, 0.02, 0.06, 0.2], 25), 5)
     pd.DataFrame({"vdba": rng.gamma(100, means / 100)}).to_csv(tmp_path / "bird.csv")

@@ -79,7 +79,7 @@ def is_categorical(cells: Any) -> bool:
 
 
 def holds_labels(cells: Any) -> bool:
-    """Whether a column is a factor. Text that is mostly numbers is a column of numbers, mistyped."""
+    """Whether a column is a factor. Text that is mostly numbers is numbers with a slip."""
     if is_categorical(cells):
         return True
     if cells.dtype.kind not in "OUST":

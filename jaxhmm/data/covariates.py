@@ -1,6 +1,7 @@
-"""Reading the columns that parameters depend on: their lags, and what to do where one is missing."""
+"""The columns that parameters depend on: their lags, and what to do where one is missing."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,12 @@ def check_present(table: Table, name: str, values: Any, used: Any) -> None:
         "skip_observation": "The states need it there, so skipping the observation does not help.",
     }
     raise ValueError(f"Covariate {name!r} is missing at {table.first_place(absent)}. {remedy[how]}")
+
+
+def refuse_own_lags(table: Table, inputs: Iterable[str], observed: Iterable[str]) -> None:
+    """A simulation draws all rows at once, so none can depend on what it draws."""
+    for name in sorted({split_lag(table, name)[0] for name in inputs} & set(observed)):
+        raise ValueError(f"The model cannot be simulated, as it has its own {name!r} as an input.")
 
 
 def only_in(used: Any, values: Any) -> Any:

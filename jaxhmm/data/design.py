@@ -73,7 +73,9 @@ class Design:
             if self.columns is None:
                 raise ValueError(f"No row of the data uses the formula {self.formula!r}.")
             return self, np.zeros((*table.shape, len(self.columns) + self.has_offset))
-        columns = {name: np.asarray(column, np.float64)[used] for name, column in values.items()}
+        columns: dict[str, Any] = {
+            name: np.asarray(column, np.float64)[used] for name, column in values.items()
+        }
         levels = dict(self.levels)
         for name, own in labels.items():
             codes = columns[name].astype(int)
@@ -90,7 +92,7 @@ class Design:
                 )
             if len(known) > MOST_LEVELS or len(known) * used.size > MOST_CELLS:
                 raise ValueError(
-                    f"Column {name!r} is a factor with {len(known):,} levels in {used.size:,} rows. "
+                    f"Column {name!r} is a factor of {len(known):,} levels in {used.size:,} rows. "
                     f"The limits are {MOST_LEVELS:,} levels and {MOST_CELLS:,} cells."
                 )
             columns[name] = pd.Categorical.from_codes(places, pd.Index(known))

@@ -29,7 +29,7 @@ def parse(text: str) -> Formula:
     from formulaic.transforms import TRANSFORMS as BUILT_IN
 
     try:
-        parsed: Any = formulaic.Formula(name_lags(text))
+        parsed: Any = formulaic.Formula.from_spec(name_lags(text))
     except (FormulaicError, SyntaxError) as error:
         raise ValueError(f"The formula {text!r} cannot be read: {error}") from None
     if not isinstance(parsed, formulaic.SimpleFormula):

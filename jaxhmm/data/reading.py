@@ -68,8 +68,8 @@ def _columns(data: Any) -> Mapping[str, Any] | None:
     """A table's columns, or None if the data are no table."""
     if isinstance(data, Mapping):
         return {name: _array(cells) for name, cells in data.items()}
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return {name: data[name] for name in data.dtype.names}
+    if fields := getattr(getattr(data, "dtype", None), "names", None):
+        return {name: data[name] for name in fields}
     if not is_frame(data):
         return None
     if "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame):
@@ -181,7 +181,7 @@ def _padded(data: Any, lengths: Any, event_ndim: int | None) -> Table:
 
 
 def _holds_sequences(data: Any, event_ndim: int | None) -> bool:
-    if not isinstance(data, list | tuple) or not data:
+    if not (isinstance(data, list | tuple) and len(data) > 0):
         return False
     if event_ndim is None:
         return not isinstance(data[0], list | tuple) and as_array(data[0]).ndim > 0

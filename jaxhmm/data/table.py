@@ -47,7 +47,7 @@ class Table:
         return np.ndim(self.lengths) == 1 and self.offsets is None
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Any:
         """That of a column with one number in each row."""
         if self.offsets is not None:
             return (int(self.lengths.sum()),)
@@ -113,7 +113,7 @@ class Table:
     def any_in_row(self, flags: Any) -> Any:
         return flags.any(tuple(range(len(self.shape), flags.ndim)))
 
-    def place(self, index: int) -> str:
+    def place(self, index: Any) -> str:
         """Where the user finds a row, counted over all sequences."""
         if self.whole is not None and self.source is not None:
             return self.whole.place(self.source[index])

@@ -1,11 +1,12 @@
 """What a family of distributions defines, and what it gets in return.
 
 A family's methods read its parameters as attributes, and broadcast them against `x`. The axes of
-one observation, if it has any, come last. The same methods serve a user's call and the engine, which
-puts a block's values in the place of the parameters.
+one observation, if it has any, come last. The same methods serve a user's call and the engine,
+which puts a block's values in the place of the parameters.
 """
 
 import abc
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Self
 
@@ -121,7 +122,7 @@ class AbstractDistribution(eqx.Module):
         raise NotImplementedError(f"{type(self).__name__} has no sampler: it defines no draw.")
 
     def guess(self, x: Any, average: Average) -> dict[str, Any]:
-        """Start values for states whose rows have these averages. Those left out start at 0 or 1."""
+        """Start values for states whose rows have these averages. The rest start at 0 or 1."""
         mean, sd = average.mean_and_sd(x)
         free = {name: natural.link for name, natural in self.declared.items() if not natural.known}
         locations = [name for name, link in free.items() if link == REAL]
@@ -189,8 +190,8 @@ class AbstractDistribution(eqx.Module):
 
     def _call(self, method: Callable[[Any, Array], Array], x: Any) -> Any:
         def compute(family: AbstractDistribution, x: Any) -> Array:
-            cast = jax.tree.map(lambda leaf: jnp.asarray(leaf, float_dtype(x)), (family, x))
-            return method(*cast)
+            cast = functools.partial(jnp.asarray, dtype=float_dtype(x))
+            return method(jax.tree.map(cast, family), cast(x))
 
         return in_precision_of(as_array(x), compute, self, as_array(x))
 
@@ -292,7 +293,7 @@ class AbstractDistribution(eqx.Module):
         parts = tuple(part.sized(n_states, names, length) for part in self.parts)
         return replace(self, parameters=parameters, parts=parts)
 
-    def columns_read(self, name: str) -> tuple[str, ...]:
+    def columns_read(self, name: str) -> Any:
         """The table's columns that hold the stream of this name."""
         return (name,)
 
@@ -306,6 +307,10 @@ class AbstractDistribution(eqx.Module):
                 "one number a row."
             )
         return self, x.reshape(table.shape)
+
+    def decode(self, x: np.ndarray) -> np.ndarray:
+        """Drawn values as users write them."""
+        return x.astype(int) if self.support.is_discrete else x
 
     def location(self) -> Any:
         """What the states are sorted by."""

@@ -26,6 +26,9 @@ class AbstractCircular(AbstractDistribution):
     mean = Natural(ANGLE)
     support, spread = ANGLES, "concentration"
 
+    def __init__(self, mean: Any, concentration: Any):
+        super().__init__(mean, concentration)
+
     @abc.abstractmethod
     def mass_up_to(self, deviation: Array) -> Array:
         """The signed probability between the mean and a deviation in [-π, π] from it."""

@@ -179,6 +179,9 @@ class AbstractSuccesses(AbstractDistribution):
     trials = Natural(known=True)
     support = dataclasses.replace(COUNTS, description="whole numbers from 0 to its trials")
 
+    def __init__(self, trials: Any, *others: Any):
+        super().__init__(trials, *others)
+
     def admits(self, x: np.ndarray) -> Any:
         return COUNTS.contains(x) & COUNTS.contains(self.trials - x)
 
@@ -342,6 +345,9 @@ class Categorical(AbstractDistribution):
         x = np.full(table.shape, np.nan)
         x.flat[rows] = np.where(places < 0, np.nan, places)
         return replace(self, labels=labels), x
+
+    def decode(self, x: np.ndarray) -> np.ndarray:
+        return np.array(self.labels)[x.astype(int)]
 
     def log_density(self, x: Array, *_: Any) -> Array:
         return _look_up(self.logs("probs"), x)

@@ -31,6 +31,9 @@ class AbstractInflated(AbstractWrapper):
     point: ClassVar[float]
     mass: ClassVar[str]
 
+    def __init__(self, base: AbstractDistribution, mass: Any):
+        super().__init__((base,), mass)
+
     @property
     def support(self) -> Support:  # pyright: ignore[reportIncompatibleVariableOverride]
         base = self.base.support
@@ -88,7 +91,7 @@ class ZeroInflated(AbstractInflated):
     point, mass = 0.0, "zero_mass"
 
     def __init__(self, base: AbstractDistribution, zero_mass: Any = None):
-        super().__init__((base,), zero_mass)
+        super().__init__(base, zero_mass)
 
 
 class OneInflated(AbstractInflated):
@@ -98,7 +101,7 @@ class OneInflated(AbstractInflated):
     point, mass = 1.0, "one_mass"
 
     def __init__(self, base: AbstractDistribution, one_mass: Any = None):
-        super().__init__((base,), one_mass)
+        super().__init__(base, one_mass)
 
 
 class Mixture(AbstractWrapper):

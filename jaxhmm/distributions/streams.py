@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from jaxhmm.data import VALUES, Table, covariates
-from jaxhmm.data.table import title
+from jaxhmm.data import VALUES, Sequences, Table, covariates
 from jaxhmm.distributions.base import AbstractDistribution
 from jaxhmm.host import namespace, replace, to_rank
 from jaxhmm.parameters import Parameter, map_parameters, parameters_of
@@ -149,10 +148,10 @@ def _check_support(
             )
 
 
-def _subject(columns: tuple[str, ...]) -> str:
+def _subject(columns: Any) -> str:
     if len(columns) > 1:
         return f"the columns {list(columns)} have"
-    return "the data have" if columns == (VALUES,) else f"c{title(columns[0])[1:]} has"
+    return "the data have" if columns == (VALUES,) else f"column {columns[-1]!r} has"
 
 
 def _remedy(family: AbstractDistribution, value: np.ndarray) -> str:
@@ -188,6 +187,29 @@ def in_block(
         return Evaluated(jax.tree.map(lambda x: jnp.moveaxis(x, -1, 2), working), node.spec)
 
     return jax.tree.map(evaluate, family, is_leaf=_is_predictor)
+
+
+def at_rows(
+    family: AbstractDistribution, data: Sequences, states: Array | None = None
+) -> AbstractDistribution:
+    """The family with values `[rows or 1, states, ...]` in packed data, or in one state of each."""
+
+    def evaluate(parameter: Parameter) -> Evaluated:
+        if parameter.effects:
+            working = parameter.working_at(data.covariates[parameter.name])
+        else:
+            working = jax.tree.map(lambda x: jnp.asarray(x)[None], parameter.working)
+        return Evaluated(
+            working if states is None else jax.tree.map(in_state, working), parameter.spec
+        )
+
+    def in_state(x: Array) -> Array:
+        assert states is not None
+        return x[
+            jnp.minimum(jnp.arange(len(states)), len(x) - 1), jnp.minimum(states, x.shape[1] - 1)
+        ]
+
+    return map_parameters(evaluate, family)
 
 
 def block_rows(x: PyTree) -> PyTree:

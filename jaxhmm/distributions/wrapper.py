@@ -48,6 +48,9 @@ class AbstractWrapper(AbstractDistribution):
     def features(self, x: Any) -> tuple[Any, ...]:
         return tuple(part.prepared(x) for part in self.parts)
 
+    def decode(self, x: np.ndarray) -> np.ndarray:
+        return self.base.decode(x)
+
     def location(self) -> Any:
         return self.base.location() if len(self.parts) == 1 else self.means()
 

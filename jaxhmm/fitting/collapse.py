@@ -103,7 +103,7 @@ class CollapseCheck:
         return " and ".join(found)
 
 
-def _only_value(x: np.ndarray, centre: float, width: float, magnitude: float) -> float | None:
+def _only_value(x: np.ndarray, centre: Any, width: Any, magnitude: Any) -> float | None:
     """The one value within a state's reach, if the state sits on it."""
     slack = 4 * np.finfo(np.result_type(centre)).eps * abs(centre)
     near = x[(x >= centre - REACH * width - slack) & (x <= centre + REACH * width + slack)]

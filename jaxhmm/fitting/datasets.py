@@ -14,7 +14,7 @@ from jaxhmm.data import Sequences
 ALIGNMENT = 64  # bytes; XLA on a CPU reads an array that is so aligned without copying it
 
 
-def bucket(size: int, per_octave: int = 1) -> int:
+def bucket(size: Any, per_octave: int = 1) -> int:
     """Round up to one of a few sizes between each two powers of two."""
     step = max(1, (1 << (int(size) - 1).bit_length()) // (2 * per_octave))
     return max(1, -(-int(size) // step) * step)
@@ -75,4 +75,4 @@ class Datasets(eqx.Module):
         heads, lengths, offsets, weights = jax.tree.map(lambda x: x[dataset], self.sequences)
         if self.n_sequences == 1:
             lengths, offsets = lengths[0], None
-        return Sequences(*rows, heads, self.n_steps, lengths, offsets, weights)
+        return Sequences(rows[0], rows[1], heads, self.n_steps, lengths, offsets, weights)

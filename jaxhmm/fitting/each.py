@@ -89,7 +89,7 @@ def fit_each(
     """Fit the model to each group of a table's rows `by` a column, or else to each sequence.
 
     A group is one sequence, unless `sequence` divides it further. The other arguments are those of
-    `fit`. A group that cannot be fitted has NaN for its log-likelihood, and a message that says why.
+    `fit`. A group that cannot be fitted has a NaN log-likelihood, and a message that says why.
     """
     if not isinstance(method, str) or method not in METHODS:
         raise ValueError(f'fit_each takes the method "lbfgs" or "em", not {method!r}.')
@@ -116,7 +116,7 @@ def fit_each(
         chosen = chosen[
             np.argsort(-sizes[chosen], kind="stable")
         ]  # lanes of like length end together
-        own = data.select(np.concatenate([np.arange(ends[k], ends[k + 1]) for k in chosen]))
+        own = data.select(np.concatenate([np.arange(*ends[k : k + 2].tolist()) for k in chosen]))
         if checkpoint is not None and size_class:
             settings = dataclasses.replace(settings, checkpoint=f"{checkpoint}.{size_class}")
         problem = Problem(model, own, np.cumsum([0, *np.diff(ends)[chosen]]), settings)

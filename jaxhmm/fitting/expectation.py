@@ -63,6 +63,9 @@ class Expectation(AbstractObjective):
     likelihood: Likelihood
     exact_streams: tuple[int, ...] = eqx.field(static=True)
 
+    def __init__(self, likelihood: Likelihood, exact_streams: tuple[int, ...]):
+        self.likelihood, self.exact_streams = likelihood, exact_streams
+
     @property
     def longest_step(self) -> Vector:
         return self.likelihood.longest_step
@@ -87,7 +90,7 @@ class Expectation(AbstractObjective):
             **{name: jax.tree.map(lambda _: True, getattr(chain, name)) for name in TERMS},
         )
         value, uses = expected_counts(chain, wanted, likelihood.schedule, carefully)
-        surrogate = Surrogate(likelihood, uses, np.ones(len(point), bool))
+        surrogate = Surrogate(likelihood, uses)
         at_point = surrogate.unmasked(point)._replace(value=value + likelihood.outside(point))
 
         closed, coordinates = self._closed_forms(point, surrogate.counts), likelihood.coordinates
@@ -145,6 +148,9 @@ class Surrogate(AbstractObjective):
     likelihood: Likelihood
     uses: Chain
     is_open: Any
+
+    def __init__(self, likelihood: Likelihood, uses: Chain):
+        self.likelihood, self.uses, self.is_open = likelihood, uses, True
 
     @property
     def longest_step(self) -> Vector:

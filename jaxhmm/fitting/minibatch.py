@@ -58,7 +58,7 @@ class Minibatch:
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, optax.GradientTransformation):
             raise TypeError(
-                f"optimizer must be one of optax's, such as optax.adam(0.01), not {self.optimizer!r}."
+                f"optimizer must be optax's, such as optax.adam(0.01), not {self.optimizer!r}."
             )
         for name in ("steps", "batch_size"):
             check_count(name, getattr(self, name))
@@ -164,7 +164,8 @@ def _from_stream(
         )
 
     def epoch() -> Iterator[Any]:
-        return iter(data() if callable(data) and not isinstance(data, Iterable) else data)
+        batches: Any = data if isinstance(data, Iterable) else data()
+        return iter(batches)
 
     running = epoch()
     head = list(itertools.islice(running, 1))
@@ -272,9 +273,7 @@ def _conclude(
         Status.OUT_OF_EVALUATIONS,
     )
     if parts:
-        whole = Evaluation(
-            *(np.sum(x, 0, np.float64) for x in zip(*(at for _, at in parts), strict=True))
-        )
+        whole = jax.tree.map(lambda *x: np.sum(x, 0, np.float64), *(at for _, at in parts))
         value, left = float(whole.value), float(whole.promise)
         # Half a unit for each parameter is as far as the true values themselves fall short.
         status = Status.CONVERGED if left < problem.n_params / 2 and np.isfinite(value) else status
@@ -285,7 +284,7 @@ def _conclude(
             f"Converged: {message}"
             if status == Status.CONVERGED
             else (
-                f"Not converged: {message} Take more steps, a falling learning rate or a longer buffer."
+                f"Not converged: {message} Take more steps, a falling learning rate or more buffer."
             )
         )
     else:
@@ -318,4 +317,5 @@ def _conclude(
         history,
         source.rows,
         source.options,
+        problem.settings.penalty,
     )

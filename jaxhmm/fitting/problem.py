@@ -153,7 +153,7 @@ class Problem:
         )
 
     def units(self, point: np.ndarray) -> np.ndarray:
-        """Each coordinate's natural step: 1, or for those in the data's own units about their sd."""
+        """Each coordinate's natural step: 1, or for those in the data's units about their sd."""
         model = self.coordinates.model(point)
         if not isinstance(model, HMM):
             return np.ones_like(point)

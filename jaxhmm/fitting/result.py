@@ -1,18 +1,24 @@
 """The result of a fit."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Unpack
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
 from jaxhmm.data import DataOptions, Sequences, Table, read_table
 from jaxhmm.data.reading import is_frame
 from jaxhmm.fitting import summary
+from jaxhmm.fitting.residuals import pseudo_residuals
 from jaxhmm.fitting.search import AGREEMENT
+from jaxhmm.fitting.uncertainty import Uncertainty
 from jaxhmm.kernels.paths import NO_STATE
 from jaxhmm.models import AbstractModel
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Rows(NamedTuple):
@@ -47,6 +53,7 @@ class Fit:
     """The same for the best start, after each of its evaluations or minibatches."""
     _rows: Rows | None
     _options: dict[str, Any]
+    _penalty: Any = None
 
     @property
     def aic(self) -> float:
@@ -80,6 +87,52 @@ class Fit:
         _check_possible(result.log_likelihood, table)
         return table.restore(np.array(result.probs), 0.0)
 
+    def estimates(
+        self, of: Callable[[Any], Any] | None = None, level: float = 0.95
+    ) -> "pd.DataFrame":
+        """A table of estimates with standard errors and intervals, from the exact Hessian.
+
+        Its column `note` names those on a boundary or not identifiable, which have neither.
+
+        Args:
+            of: A function of the model, in JAX, that gives an array or a dict of them. The table
+                is then of those, by the delta method.
+            level: The intervals' coverage.
+        """
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
+        return self._uncertainty.table(of, level)
+
+    @functools.cached_property
+    def _uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.model, self._read(None, {}).sequences, self._penalty)
+
+    def pseudo_residuals(
+        self,
+        data: Any = None,
+        *,
+        given: Literal["others", "earlier"] = "others",
+        ties: Literal["random", "middle", "upper"] = "random",
+        seed: int = 0,
+        **options: Unpack[DataOptions],
+    ) -> "pd.DataFrame":
+        """Normal quantiles of each observation's CDF: a row for each row, a column a stream.
+
+        Under the model they are standard normal.
+
+        Args:
+            given: All other observations, or only those of earlier rows.
+            ties: Where to place a value that has a probability of its own, within that probability.
+        """
+        import pandas as pd
+
+        sequences, table = self._read(data, options)
+        log_likelihood, columns = pseudo_residuals(self.model, sequences, given, ties, seed)
+        _check_possible(log_likelihood, table)
+        return pd.DataFrame(
+            {name or "x": table.restore(x, np.nan).ravel() for name, x in columns.items()}
+        )
+
     def _read(self, data: Any, options: DataOptions) -> Rows:
         if data is not None:
             is_table = (is_frame(data) or isinstance(data, Mapping)) and "lengths" not in options
@@ -92,6 +145,12 @@ class Fit:
             raise TypeError(f"{', '.join(options)} would describe other data, but none were given.")
         if self._rows is None:
             raise ValueError("This fit holds no data, so pass some.")
+        sequences, table = self._rows
+        if sequences.offsets is None:  # a fit on minibatches leaves the data where they are
+            return Rows(
+                sequences.select(np.arange(len(sequences.sequence_lengths()))).in_float64(),
+                table.packed(),
+            )
         return self._rows
 
     def __repr__(self) -> str:

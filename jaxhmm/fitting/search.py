@@ -101,7 +101,7 @@ def screening_sample(problem: Problem) -> Sequences | None:
     can_join = (
         isinstance(model, HMM) and model.process.is_dense and model.process.transition.allowed.all()
     )
-    return subsample(data, SUBSAMPLE, SUBSAMPLE_WINDOW, can_join, problem.rng)
+    return subsample(data, SUBSAMPLE, SUBSAMPLE_WINDOW, bool(can_join), problem.rng)
 
 
 def _distinct(optima: Optima) -> tuple[np.ndarray, np.ndarray]:
@@ -176,7 +176,7 @@ def _maximise(
 
 
 def _pool_sizes(problem: Problem, data: Datasets, n_tasks: int) -> tuple[int, int, int]:
-    """Lanes that fill the vector registers but are seldom idle, teams of them, and rounds a turn."""
+    """Lanes that fill the vector registers but seldom idle, teams of them, and rounds a turn."""
     work = data.span * problem.model.n_states
     wanted = 1 if n_tasks < 3 else 8 if n_tasks < 512 else 64
     if data.n_sequences >= 8 or problem.model.networks:  # those fill them by themselves

@@ -71,6 +71,7 @@ class Verdicts:
             optima.histories[best, : optima.evaluations[best]].copy(),
             rows,
             dict(rows.table.options),
+            problem.settings.penalty,
         )
 
 

@@ -104,7 +104,7 @@ class Chain:
         return jnp.broadcast_to(lengths, (self.n_sequences,))
 
     def weighted(self, values: Array, sequences: Array | slice = slice(None)) -> Array:
-        """Values with a first axis of these sequences, times their weights. A weight of 0 gives 0."""
+        """Values with a first axis of these sequences, times their weights; 0 for one of 0."""
         if self.weights is None:
             return values
         weights = jnp.broadcast_to(jnp.ravel(self.weights), (self.n_sequences,))[sequences]

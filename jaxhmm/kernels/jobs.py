@@ -10,7 +10,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
-from jaxhmm.arithmetic import AbstractArithmetic, Bracketed, Leaky, Log, Message, Strict
+from jaxhmm.arithmetic import (
+    AbstractArithmetic,
+    Bracketed,
+    Leaky,
+    Log,
+    Message,
+    Strict,
+    log_softmax,
+)
 from jaxhmm.idioms import over_lanes
 from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.filtering import Block, Filter, Rows
@@ -198,3 +206,28 @@ def _one_step(chain: Chain) -> AbstractOperator:
         return jax.tree.map(lambda x: (x[0] if chain.transition.varies else x)[..., 0], operator)
 
     return jax.eval_shape(evaluate, chain)
+
+
+class OwnRowLeftOut(AbstractJob):
+    """Gives the log-probability of each state given the other rows: all, or the earlier ones."""
+
+    only_earlier: bool = eqx.field(static=True)
+    arithmetics = (Log(),)  # an outlier's own row may be all that makes a state negligible
+
+    def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
+        def group(lanes: Lanes, buffers: dict[str, Array]) -> Outcome:
+            def record(_: Message, block: Block, predicted: Array) -> tuple[Array, None]:
+                return lanes.write(predicted, block.inputs.block, block.predicted), None
+
+            forward = Filter(lanes, arithmetic)
+            log_likelihood, predicted, _, settled = forward.run(record, buffers["predicted"])
+            if not self.only_earlier:
+                later = {"beta": buffers["beta"]}
+                smoothed = smooth_group(forward, lambda own: ({"beta": own.beta}, None), later)
+                buffers, settled = smoothed.buffers, settled & smoothed.settled
+            return Outcome(buffers | {"predicted": predicted}, log_likelihood, settled)
+
+        buffers = {name: chain.row_buffer(chain.n_states) for name in ("predicted", "beta")}
+        buffers, log_likelihood, settled, _ = over_groups(chain, plan, group, buffers)
+        logs = log_softmax((buffers["predicted"] + buffers["beta"])[..., None])[..., 0]
+        return Answer((log_likelihood, logs), log_likelihood, settled)

@@ -1,6 +1,8 @@
 """What every model can do, given that it can read data and describe itself as a chain."""
 
 import abc
+import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, Unpack
@@ -11,13 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxhmm.data import DataOptions, Sequences, Table, annotations, read_table
+from jaxhmm.data import VALUES, DataOptions, Sequences, Table, annotations, read_table
 from jaxhmm.kernels import derivatives
 from jaxhmm.kernels.api import smooth_chain
-from jaxhmm.kernels.chain import Chain
+from jaxhmm.kernels.chain import Chain, Term, the_row
 from jaxhmm.kernels.jobs import Forward, ForwardResult, SmoothResult, Summary
-from jaxhmm.kernels.paths import NO_STATE, Viterbi, ViterbiResult
+from jaxhmm.kernels.paths import NO_STATE, SampleStates, Viterbi, ViterbiResult
 from jaxhmm.kernels.plan import Schedule
+from jaxhmm.kernels.solve import solve
 from jaxhmm.parameters import Parameter, map_parameters, names, parameters_of
 from jaxhmm.precision import in_precision_of
 
@@ -32,6 +35,23 @@ class Counts(NamedTuple):
     visits: Float[Array, " states"]
     rows: Float[Array, "rows states"] | None = None
     """Only EM has these."""
+
+
+class StreamTails(NamedTuple):
+    """Logarithms `[rows, states]` at one stream's observations."""
+
+    before: tuple[Array, Array]
+    """Of Pr(X < x) and Pr(X ≥ x); NaN where it is missing."""
+    at: tuple[Array, Array]
+    """Of Pr(X ≤ x) and Pr(X > x)."""
+    others: Array | float
+    """Of the density of all else that is known of the row."""
+
+
+class Simulation(NamedTuple):
+    states: np.ndarray
+    observations: Any
+    """An array, or for named streams a dict of columns."""
 
 
 class AbstractModel(eqx.Module):
@@ -61,6 +81,18 @@ class AbstractModel(eqx.Module):
     @abc.abstractmethod
     def covariates_in_use(self, data: Sequences) -> dict[str, tuple[np.ndarray, ...]]:
         """By parameter, each effect's covariates in the rows of packed data where it is used."""
+
+    @abc.abstractmethod
+    def encode_unobserved(self, table: Table) -> tuple[Self, Sequences]:
+        """`encode` for packed rows that have covariates but no observations yet."""
+
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray, data: Sequences, states: Array) -> dict[str, Any]:
+        """Random observations in packed rows, by column, as users write them."""
+
+    @abc.abstractmethod
+    def tails(self, data: Sequences) -> dict[str, StreamTails]:
+        """For each stream that has a CDF, by its name."""
 
     @property
     def has_extra_term(self) -> bool:
@@ -139,6 +171,18 @@ class AbstractModel(eqx.Module):
         result, restore = self._on_chain(kernel, data, options, key)
         return result._replace(states=restore(result.states, NO_STATE))
 
+    def simulate(self, data: Any, *, seed: int = 0, **options: Unpack[DataOptions]) -> Simulation:
+        """Draw states and observations: for this many rows, or for each row of these covariates."""
+        if isinstance(data, int | np.integer):
+            data = np.zeros(data)
+        table = read_table(data, options, None).on_host().packed()
+        model, sequences = self.encode_unobserved(table)
+        states, columns = in_precision_of(
+            np.zeros(0), _simulate, model, sequences.in_float64(), seed
+        )
+        columns = {name: table.restore(x, 0) for name, x in columns.items()}
+        return Simulation(table.restore(np.array(states), NO_STATE), columns.get(VALUES, columns))
+
     def prepare(self, data: Any, **options: Unpack[DataOptions]) -> Sequences:
         """Read and check data once, into a pytree of numbers that the methods take under `jit`.
 
@@ -215,6 +259,16 @@ class AbstractModel(eqx.Module):
 
 
 KNOWN_STATES = "known states"
+
+
+def _simulate(model: AbstractModel, data: Sequences, seed: int) -> tuple[Array, dict[str, Any]]:
+    """With nothing observed, a path from the posterior is a path of the chain itself."""
+    first, second = jax.random.split(jax.random.key(seed))
+    noise = Term(the_row, rows=jax.random.uniform(first, (data.n_rows,)), padding=0.0)
+    states = solve(SampleStates(), "auto", dataclasses.replace(model.chain(data), noise=noise))
+    if (states == NO_STATE).any():
+        raise ValueError("No path of states is possible for so many rows under this model.")
+    return states, collections.OrderedDict(model.draw(second, data, states))  # JAX sorts dicts
 
 
 def check_states(n_states: Any, state_names: Sequence[str] | None) -> tuple[int, Any]:

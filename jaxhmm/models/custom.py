@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxhmm.arithmetic import Weights
 from jaxhmm.data import VALUES, Sequences, Table, covariates
@@ -19,7 +19,7 @@ from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.rowwise import PerRow, density_term, varying_transition_term
 from jaxhmm.kernels.stationary import log_stationary_of
 from jaxhmm.kernels.transitions import Logits, as_operator, as_weights, operator_term
-from jaxhmm.models.base import KNOWN_STATES, AbstractModel, Key, at_least, check_states
+from jaxhmm.models.base import KNOWN_STATES, AbstractModel, Key, StreamTails, at_least, check_states
 from jaxhmm.models.row_functions import Needs, RowFunction, find_needs
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.description import as_param
@@ -38,7 +38,7 @@ class CustomHMM(AbstractModel):
 
     Args:
         parameters: By name, numbers or any `jh.param`. Its bounds or link say what range it has.
-        initial: Gives `[N]` probabilities or `Logits` for a sequence's first row; or `"stationary"`.
+        initial: Gives `[N]` probabilities or `Logits` for a first row; or `"stationary"`.
         transition: Gives `[N, N]` probabilities, `Logits` or an operator, for the move into a row.
         log_density: Gives `[N]` log-densities. It is not called where all observations are missing.
         observations: The columns that are observed, and may be missing. All others are covariates.
@@ -230,6 +230,46 @@ class CustomHMM(AbstractModel):
         if not jax.tree.leaves(rows) or data.batch is None:
             return Term(as_weights, of_row(jax.tree.map(lambda x: x[0], rows)))
         return Term(as_weights, jax.vmap(of_row)(rows), batched_params=True)
+
+    def encode_unobserved(self, table: Table) -> tuple[Self, Sequences]:
+        if "draw" not in dict(self.functions):
+            raise ValueError("To simulate, a CustomHMM needs the function draw.")
+        inputs = [name for p in self.own for effect in p.effects for name in effect.inputs]
+        covariates.refuse_own_lags(table, inputs, self.observations)
+        stand_ins = {name: np.ones(table.shape) for name in self.observations}
+        model, data = self.encode(
+            replace(
+                table,
+                computed=dict(table.computed) | stand_ins,
+                columns=stand_ins | dict(table.columns),
+            )
+        )
+        return model, dataclasses.replace(data, observations=(np.full(table.shape, np.nan),))
+
+    def draw(self, key: PRNGKeyArray, data: Sequences, states: Array) -> dict[str, Any]:
+        function, params, rows = self.per_row("draw", data.covariates[DENSITY], data, None)
+
+        def one(key: PRNGKeyArray, row: PyTree, state: Array) -> Any:
+            return function.function(key, *function.arguments(params, row), state)
+
+        drawn = jax.jit(jax.vmap(one))(jax.random.split(key, len(states)), rows, states)
+        return jax.tree.map(
+            np.array, drawn if isinstance(drawn, dict) else {self.observations[0]: drawn}
+        )
+
+    def tails(self, data: Sequences) -> dict[str, StreamTails]:
+        if "cdf" not in dict(self.functions):
+            raise ValueError("For residuals, a CustomHMM needs the function cdf.")
+        function, params, rows = self.per_row("cdf", data.covariates[DENSITY], data, None)
+        cdfs = jax.jit(jax.vmap(functools.partial(function, params)))(rows)
+        cdfs = [
+            x + data.observations[0][:, None]
+            for x in (cdfs if isinstance(cdfs, tuple) else [cdfs] * 2)
+        ]
+        before, at = ((jnp.log(x), jnp.log1p(-jnp.minimum(x, 1))) for x in cdfs)
+        return {
+            self.observations[0]: StreamTails(before, at, data.covariates.get(KNOWN_STATES, 0.0))
+        }
 
     def extra_log_likelihood(self, data: Sequences) -> Array | None:
         if not self.has_extra_term:

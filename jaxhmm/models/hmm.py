@@ -9,17 +9,26 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxhmm.arithmetic import Weights
 from jaxhmm.data import VALUES, Sequences, Table
+from jaxhmm.data.covariates import refuse_own_lags
 from jaxhmm.data.ordering import as_list
 from jaxhmm.distributions import AbstractDistribution
-from jaxhmm.distributions.streams import Covariates, Streams, log_densities, with_known
+from jaxhmm.distributions.streams import Covariates, Streams, at_rows, log_densities, with_known
 from jaxhmm.host import replace
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.transitions import as_weights
-from jaxhmm.models.base import KNOWN_STATES, AbstractModel, Counts, Key, at_least, check_states
+from jaxhmm.models.base import (
+    KNOWN_STATES,
+    AbstractModel,
+    Counts,
+    Key,
+    StreamTails,
+    at_least,
+    check_states,
+)
 from jaxhmm.models.markov import Markov
 from jaxhmm.models.structured import Structured
 from jaxhmm.operators import AbstractOperator
@@ -134,6 +143,56 @@ class HMM(AbstractModel):
         first = gradient.initial.params.values.reshape(-1, self.n_states).sum(0)
         return self.process.counts(first, gradient.transition.params, gradient.emissions.params[1])
 
+    def encode_unobserved(self, table: Table) -> tuple[Self, Sequences]:
+        self.streams.for_engine()  # raises if a value is lacking
+        varying = [parameter for parameter in parameters_of(self.streams) if parameter.effects]
+        refuse_own_lags(
+            table,
+            [name for p in parameters_of(self) for e in p.effects for name in e.inputs],
+            [
+                column
+                for name, family in self.streams.items()
+                for column in family.columns_read(name)
+            ],
+        )
+        encoded = {p.name: p.encode(table, p.read(table), table.is_real)[1] for p in varying}
+        _, moves, heads = self.process.encode(table)
+        shapes = [
+            (*table.shape, *[next(family.walk()).length() or 1] * (family.event_ndim or 0))
+            for family in self.streams.families
+        ]
+        return self, self.sequences(
+            table, tuple(np.full(shape, np.nan) for shape in shapes), encoded | moves, heads
+        )
+
+    def draw(self, key: PRNGKeyArray, data: Sequences, states: Array) -> dict[str, Any]:
+        columns = {}
+        for own, (name, family) in zip(
+            jax.random.split(key, len(self.streams)), self.streams.items(), strict=True
+        ):
+            x, names = (
+                family.decode(np.array(_draw(family, own, data, states))),
+                family.columns_read(name),
+            )
+            columns |= dict(zip(names, x.T, strict=True)) if len(names) > 1 else {names[0]: x}
+        return columns
+
+    def tails(self, data: Sequences) -> dict[str, StreamTails]:
+        tails = {}
+        for (name, family), own in zip(
+            self.streams.items(), _tails(self.streams.families, data), strict=True
+        ):
+            if not family.event_ndim:
+                tails[name] = own
+                continue
+            columns, length = family.columns_read(name), own.at[0].shape[-1]
+            for k, column in enumerate(
+                columns if len(columns) > 1 else [f"{columns[0]}[{k}]" for k in range(length)]
+            ):
+                before, at = jax.tree.map(lambda x, k=k: x[..., k], own[:2])
+                tails[column] = StreamTails(before, at, own.others)
+        return tails
+
     def covariates_in_use(self, data: Sequences) -> Covariates:
         in_use = self.process.covariates_in_use(data)
         for stream, family in enumerate(self.streams.families):
@@ -149,6 +208,27 @@ class HMM(AbstractModel):
         with np.errstate(all="ignore"):
             prepared = [(x, with_known(family, data.covariates).prepared(x)) for family, x in pairs]
         return dataclasses.replace(data, observations=tuple(prepared))
+
+
+@jax.jit
+def _draw(family: AbstractDistribution, key: PRNGKeyArray, data: Sequences, states: Array) -> Array:
+    return at_rows(family, data, states).draw(key, states.shape)
+
+
+@jax.jit
+def _tails(families: tuple[AbstractDistribution, ...], data: Sequences) -> list[StreamTails]:
+    pairs = [
+        (at_rows(family, data), x[:, None])
+        for family, x in zip(families, data.observations, strict=True)
+    ]
+    scores = [family.score(x) for family, x in pairs]
+    known = data.covariates.get(KNOWN_STATES, 0.0)
+    return [
+        StreamTails(
+            family.tails(x, before=True), family.tails(x), sum(scores[:k] + scores[k + 1 :], known)
+        )
+        for k, (family, x) in enumerate(pairs)
+    ]
 
 
 def _log_densities(params: PyTree, rows: PyTree) -> Array:

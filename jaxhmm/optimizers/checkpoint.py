@@ -44,8 +44,8 @@ class Checkpoint:
 
     def _read(self, digest: str) -> dict[str, Any]:
         try:
-            with np.lib.npyio.NpzFile(self.path, allow_pickle=False) as file:
-                arrays = dict(file)
+            with self.path.open("rb") as file:
+                arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
             is_same = arrays[_MARK] == digest
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError):
             raise ValueError(f"{self.path} is no checkpoint. Choose another path.") from None
@@ -73,7 +73,7 @@ class Checkpoint:
 
     @contextlib.contextmanager
     def keeping(self, stage: str) -> Iterator[Callable[[PyTree], None]]:
-        """Gives a function to call with each new state. The last is saved however the stage ends."""
+        """Gives a function to call with each new state. The last is saved, however it ends."""
         latest = []
 
         def keep(state: PyTree) -> None:

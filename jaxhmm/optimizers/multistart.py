@@ -115,7 +115,7 @@ class Pool:
         tasks: Tasks,
         checkpoint: Checkpoint | None,
         stage: str,
-        report: Callable[[int], Any],
+        report: Callable[[Any], Any],
     ) -> Optima:
         """Take each start to where it ends. `report` hears how many have, after each turn."""
         # Named, so that threads use the caller's default device too.

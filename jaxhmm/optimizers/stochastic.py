@@ -66,7 +66,7 @@ def ascend(
     steps: int,
     averaged: int,
     checkpoint: Checkpoint | None,
-    report: Callable[[float], None],
+    report: Callable[[float], Any],
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the last `averaged` points, and each batch's value, NaN where it was skipped.
 

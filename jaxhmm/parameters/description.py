@@ -86,7 +86,9 @@ def param(
         raise TypeError(f"fixed must be True, False or a mask of them, not {fixed!r}.")
     if mask.any() and inner.value is None:
         raise ValueError("A fixed parameter needs a value.")
-    formulas = formula.items() if isinstance(formula, Mapping) else [((), formula)] * bool(formula)
+    formulas: Any = (
+        formula.items() if isinstance(formula, Mapping) else [((), formula)] * bool(formula)
+    )
     for _, text in formulas:
         if not isinstance(text, str):
             raise TypeError(f"A formula must be text such as '~ temp', not {text!r}.")

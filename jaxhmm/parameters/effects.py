@@ -163,7 +163,7 @@ class Attraction(AbstractSlopes):
         return xp.arctan2(xp.sin(eta) + sines, xp.cos(eta) + cosines)
 
 
-def _add_rows(eta: Array, _: None, rows: Array) -> Array:
+def _add_rows(eta: Any, weights: Any, rows: Any) -> Array:
     """Rows that have a value for every entry, or for those along the last axes."""
     shape, width = eta.shape[1:-1], rows.shape[1]
     for n_shared in range(len(shape) + 1):

@@ -177,7 +177,7 @@ class TestAwkwardData:
             jh.HMM(2, jh.Gamma()),
             [1, 2, 0, 3],
             {},
-            "0.0 at row 2. Mark a missing value as NaN. Exact zeros need jh.ZeroInflated(jh.Gamma())",
+            "0.0 at row 2. Mark a missing value as NaN. Exact zeros need jh.ZeroInflated",
         ),
         (jh.HMM(2, jh.Poisson()), [1, 2.5], {}, "whole numbers from 0 up, but the data have 2.5"),
         (MODEL, [np.nan] * 3, {}, "every row is missing"),
