@@ -122,11 +122,9 @@ def hmmlearn(cell: Cell, problem: Problem, implementation: str = "scaling") -> C
     lengths = problem.lengths
     x = x if lengths is None else x[np.arange(cell.n_steps) < lengths[:, None]]
     gaussian = GaussianHMM(cell.n_states, implementation=implementation)
-    gaussian.n_features, gaussian.means_, gaussian.covars_ = (
-        1,
-        means[:, None],
-        1 + 0 * means[:, None],
-    )
+    gaussian.n_features = 1
+    gaussian.means_ = means[:, None]
+    gaussian.covars_ = 1 + 0 * means[:, None]
     ready, calls = _ReadyDensities(cell.n_states, implementation=implementation), {}
     for prefix, peer, rows in [
         ("model.", gaussian, x[:, None]),

@@ -34,10 +34,8 @@ def _comparable(job: str, result: Any, problem: Problem) -> np.ndarray:
 def difference(job: str, ours: Any, theirs: Any, problem: Problem) -> float:
     """Relative for a log-likelihood, the share of rows for a path, and otherwise the largest."""
     if job == "model.gradient":
-        ours, theirs = (
-            np.asarray(ours.emissions.parameters["mean"].coefficients),
-            _by_means(theirs, problem),
-        )
+        ours = np.asarray(ours.emissions.parameters["mean"].coefficients)
+        theirs = _by_means(theirs, problem)
         return float(np.abs(ours - theirs).max() / np.sqrt(problem.x.size))
     ours, theirs = _comparable(job, ours, problem), _comparable(job, theirs, problem)
     if job.endswith("log_likelihood"):

@@ -53,7 +53,7 @@ def as_labels(cells: Any, sort: bool = True) -> tuple[np.ndarray, list[Any]]:
     import pandas as pd
 
     codes, found = pd.factorize(cells if hasattr(cells, "dtype") else np.asarray(cells), sort=sort)
-    tidied = [_tidy(label) for label in found.tolist()]
+    tidied = [as_label(label) for label in found.tolist()]
     labels = [label for label in dict.fromkeys(tidied) if label != ""]
     if sort and not is_categorical(cells):
         labels.sort(key=lambda label: (isinstance(label, str), label))
@@ -66,9 +66,11 @@ def renumber(codes: np.ndarray, labels: list[Any], others: list[Any] | tuple[Any
     return np.array([*(places.get(label, -1) for label in labels), -1])[codes]
 
 
-def _tidy(label: Any) -> Any:
+def as_label(label: Any) -> Any:
     """Stray spaces make no new label, nor does the point that a missing cell gives to integers."""
     label = label.item() if isinstance(label, np.generic) else label
+    if isinstance(label, tuple):
+        return tuple(map(as_label, label))
     if isinstance(label, float) and label.is_integer():
         return int(label)
     return label if isinstance(label, int | float) else str(label).strip()

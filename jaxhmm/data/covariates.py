@@ -68,13 +68,16 @@ def factor(table: Table, name: str) -> tuple[np.ndarray, list[Any]]:
     return _lagged(table, _filled(table, np.where(codes < 0, np.nan, codes), True), lag), labels
 
 
-def skipped_rows(table: Table, values: dict[str, Any]) -> Any:
+def skipped_rows(table: Table, values: dict[str, Any], observed: Iterable[str]) -> Any:
     """The rows whose observation is conditioned on, or skipped, for want of these covariates."""
     skips_all = table.options.get("missing_covariates") == "skip_observation"
     skipped = np.False_
     for name, column in values.items():
-        if skips_all or split_lag(table, name)[1]:
+        source, lag = split_lag(table, name)
+        if skips_all or (lag and source in observed):
             skipped = skipped | table.any_in_row(namespace(column).isnan(column))
+        elif lag:
+            skipped = skipped | np.broadcast_to(table.position < lag, table.shape)
     return skipped
 
 
@@ -87,6 +90,11 @@ def check_present(table: Table, name: str, values: Any, used: Any) -> None:
         return
     if np.isinf(values[absent][0]).any():
         raise ValueError(f"Covariate {name!r} is infinite at {table.first_place(absent)}.")
+    if (absent & (table.position < split_lag(table, name)[1])).any():
+        raise ValueError(
+            f"The states need {name!r} in a sequence's first rows, which have no such lag. Make "
+            "the lagged column yourself, and drop or fill those rows."
+        )
     remedy = {
         None: 'Fill it in, or pass missing_covariates="previous", "interpolate" or '
         '"skip_observation".',

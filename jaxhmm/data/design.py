@@ -42,6 +42,8 @@ class Design:
         """The formula's variables as numbers, and the labels of those that are factors."""
         values, labels = {}, {}
         for name in parse(self.formula).variables:
+            if name == "pi" and name not in table.columns:
+                continue
             if self._is_factor(table, name):
                 values[name], labels[name] = covariates.factor(table, name)
             else:

@@ -9,6 +9,19 @@ from typing import Any
 from jaxhmm.data.covariates import name_lags
 from jaxhmm.data.transforms import TRANSFORMS
 
+SUMMARIES = (
+    "mean",
+    "average",
+    "median",
+    "std",
+    "var",
+    "min",
+    "max",
+    "sum",
+    "quantile",
+    "percentile",
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Formula:
@@ -47,14 +60,20 @@ def parse(text: str) -> Formula:
         _check_call(text, call, TRANSFORMS.keys() | BUILT_IN.keys())
     if any(len(term.factors) > 1 and re.search(r"\boffset\(", str(term)) for term in parsed):
         raise ValueError(f"In {text!r}, an offset is part of an interaction.")
-    functions = [call.func for call in calls]
-    names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in functions]
-    constants = ("np", "pi", "contr", "Treatment", "Poly", "Sum", "Helmert", "Diff")
+    # Neither a function nor a contrast, as in `C(soil, Sum)`, is a column.
+    contrasts = [
+        x
+        for call in calls
+        if ast.unparse(call.func) == "C"
+        for x in (*call.args[1:], *call.keywords)
+    ]
+    others = [call.func for call in calls] + [node for x in contrasts for node in ast.walk(x)]
+    names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in others]
     wrapped = [call.args[0] for call in calls if ast.unparse(call.func) == "C" and call.args]
     return Formula(
         parsed,
         any(factor.expr == "1" for factor in factors),
-        tuple(name for name in dict.fromkeys(names) if name not in constants),
+        tuple(name for name in dict.fromkeys(names) if name != "np"),
         frozenset(node.id for node in wrapped if isinstance(node, ast.Name)),
         tuple(expressions),
     )
@@ -76,6 +95,11 @@ def _syntax(code: str) -> ast.expr:
 
 
 def _check_call(text: str, call: ast.Call, known: set[str]) -> None:
+    if isinstance(call.func, ast.Attribute) and call.func.attr.removeprefix("nan") in SUMMARIES:
+        raise ValueError(
+            f"In {text!r}, {call.func.attr} would change with the data that the model is applied "
+            "to. Use center(x) or scale(x), which remember theirs, or write the number."
+        )
     if not isinstance(call.func, ast.Name):
         return
     name, keywords = call.func.id, {keyword.arg for keyword in call.keywords}

@@ -1,11 +1,12 @@
 """Grouping a table's rows into sequences, sorting them by time, and inserting the absent."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxhmm.data.cells import as_labels, holds_labels
+from jaxhmm.data.cells import as_label, as_labels, holds_labels
 from jaxhmm.data.table import Table, end_to_end
 from jaxhmm.precision import is_traced
 
@@ -24,7 +25,7 @@ def in_sequence_order(table: Table) -> Table:
             raise ValueError("sequence and time are for one table, not a list or a padded batch.")
         return table
     if "sequence" not in options:
-        _check_is_one_sequence(table)
+        check_ids(table)
     if sequence is None and time is None:
         return table
 
@@ -42,6 +43,7 @@ def in_sequence_order(table: Table) -> Table:
         input_shape=codes.shape,
         labels=None if sequence is None else labels,
         computed=computed,
+        options=_by_sequence(options, None if sequence is None else labels),
         **shape,
     )
 
@@ -75,14 +77,36 @@ def groups_of_sequences(table: Table, by: Any) -> dict[Any, np.ndarray]:
     return {label: np.array(own) for label, own in members.items()}
 
 
-def _check_is_one_sequence(table: Table) -> None:
-    for name, cells in table.columns.items():
-        is_id = str(name).strip().lower() == "id" and not is_traced(cells)
-        if is_id and len(as_labels(cells, sort=False)[1]) > 1:
+def is_id(name: Any) -> bool:
+    return str(name).strip().lower() == "id"
+
+
+def check_ids(table: Table) -> None:
+    """Refuse a column named like an ID that changes within a sequence."""
+    for name in filter(is_id, table.columns):
+        if is_traced(cells := table.cells(name)):
+            continue
+        codes = as_labels(cells, sort=False)[0]
+        sequences = np.cumsum(table.position == 0)[codes >= 0]
+        if ((np.diff(codes[codes >= 0]) != 0) & (np.diff(sequences) == 0)).any():
             raise ValueError(
                 f"Column {name!r} has several values. Pass sequence={name!r} if they are separate "
-                "sequences, or sequence=None if all rows are one."
+                "sequences, or sequence=None if they are not."
             )
+
+
+def _by_sequence(options: Mapping[str, Any], labels: list[Any] | None) -> Mapping[str, Any]:
+    """With weights that are indexed by the sequences' names put in the sequences' order."""
+    weights = options.get("weights")
+    if labels is None or not hasattr(weights, "items"):
+        return options
+    given = {as_label(name): weight for name, weight in weights.items()}  # pyright: ignore[reportOptionalMemberAccess]
+    if all(label in given for label in labels):
+        return {**options, "weights": [given[label] for label in labels]}
+    if list(given) != list(range(len(given))):
+        absent = next(label for label in labels if label not in given)
+        raise ValueError(f"weights has no entry for the sequence {absent!r}.")
+    return options
 
 
 def _times(table: Table, name: str) -> tuple[np.ndarray, bool]:
@@ -105,6 +129,10 @@ def _times(table: Table, name: str) -> tuple[np.ndarray, bool]:
                     "which is neither a number nor an ISO 8601 time. Convert the column with "
                     "pandas.to_datetime and its format."
                 )
+        if clock.dtype.kind == "M":
+            clock, is_clock = _on_the_calendar(clock, table.options.get("interval"))
+        if not is_clock:
+            return clock.to_numpy(np.float64), False
         times = (clock - clock.min()).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
     if not np.isfinite(times).all():
         raise ValueError(
@@ -112,6 +140,17 @@ def _times(table: Table, name: str) -> tuple[np.ndarray, bool]:
             "Fill it in, or drop the row."
         )
     return times, is_clock
+
+
+def _on_the_calendar(clock: Any, interval: Any) -> tuple[Any, bool]:
+    """Dates as local days, or as numbers of months, which on a clock would be uneven."""
+    local = clock.dt.tz_localize(None)
+    if local.isna().any() or (local - local.dt.normalize()).nunique() > 1:
+        return clock, True
+    is_monthly = local.dt.day.nunique() == 1 or local.dt.is_month_end.all()
+    if is_monthly and local.nunique() > 1 and isinstance(interval, int | None):
+        return 12 * local.dt.year + local.dt.month, False
+    return local, True
 
 
 def _step(interval: Any, is_clock: bool) -> float:

@@ -1,6 +1,7 @@
 """Data as the engine takes them: nothing but numbers."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -84,6 +85,10 @@ class Sequences:
         else:
             counts = np.diff(np.r_[0, np.cumsum(flags)][np.r_[self.offsets, len(flags)]])
         return counts if self.weights is None else counts * self.weights
+
+    @functools.cached_property
+    def n_observations(self) -> float:
+        return self.count(self.any_observed()).sum().item()
 
     def map_rows(self, function: Any) -> "Sequences":
         observations, covariates = jax.tree.map(function, (self.observations, self.covariates))

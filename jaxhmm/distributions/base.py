@@ -203,6 +203,11 @@ class AbstractDistribution(eqx.Module):
         return {field.name: field for field in fields if isinstance(field, Natural)}
 
     @property
+    def atoms(self) -> frozenset[Any]:
+        """The values at which a continuous family gives a probability, and not a density."""
+        return frozenset()
+
+    @property
     def constants(self) -> Any:
         return self.derive() if self.derived is None else self.derived
 

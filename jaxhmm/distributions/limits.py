@@ -14,7 +14,7 @@ from jaxhmm.distributions.base import AbstractDistribution, Natural, Tails
 from jaxhmm.distributions.continuous import Shape
 from jaxhmm.distributions.special import log_complement
 from jaxhmm.distributions.supports import Support
-from jaxhmm.distributions.wrapper import AbstractWrapper
+from jaxhmm.distributions.wrapper import LIMITS, AbstractWrapper
 
 BISECTIONS = 64
 NODES = 512
@@ -74,10 +74,8 @@ def _mean(family: AbstractLimited) -> Array:
         stride = jnp.ceil((last + 1 - first) / NODES)
         return first + stride * jnp.exp(family.tails(first + (stride * steps - 0.25))[1]).sum(0)
     t = 6 * steps / NODES - 3
-    place, weight = (
-        (1 + jnp.tanh(jnp.sinh(t) * 1.5)) / 2,
-        jnp.cosh(t) / jnp.cosh(jnp.sinh(t) * 1.5) ** 2,
-    )
+    place = (1 + jnp.tanh(jnp.sinh(t) * 1.5)) / 2
+    weight = jnp.cosh(t) / jnp.cosh(jnp.sinh(t) * 1.5) ** 2
     upper = jnp.exp(family.tails(first + (last - first) * place)[1])
     return first + (last - first) * (upper * weight).sum(0) / weight.sum(0)
 
@@ -140,6 +138,10 @@ class Censored(AbstractLimited):
         base = self.base.support
         description = f"{base.description}, or values at its limits"
         return dataclasses.replace(base, description=description, contains=lambda x: x == x)
+
+    @property
+    def atoms(self) -> frozenset[Any]:
+        return self.base.atoms | {LIMITS}
 
     def admits(self, x: np.ndarray) -> Any:
         return self.base.admits(x) | (x <= self.limits[0]) | (x >= self.limits[1])

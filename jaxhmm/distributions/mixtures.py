@@ -16,7 +16,7 @@ from jaxhmm.distributions.base import AbstractDistribution, Natural, Tails
 from jaxhmm.distributions.continuous import Shape
 from jaxhmm.distributions.moments import Average
 from jaxhmm.distributions.supports import Support
-from jaxhmm.distributions.wrapper import AbstractWrapper
+from jaxhmm.distributions.wrapper import LIMITS, AbstractWrapper
 from jaxhmm.host import namespace, to_rank
 from jaxhmm.parameters.links import PROBABILITY, SIMPLEX
 
@@ -33,6 +33,15 @@ class AbstractInflated(AbstractWrapper):
 
     def __init__(self, base: AbstractDistribution, mass: Any):
         super().__init__((base,), mass)
+        if {self.point, LIMITS} & base.atoms:
+            raise ValueError(
+                f"{type(self).__name__} cannot wrap a family that is censored, or has its own mass "
+                "at that value. Censor the inflated family instead."
+            )
+
+    @property
+    def atoms(self) -> frozenset[Any]:
+        return self.base.atoms | (set() if self.support.is_discrete else {self.point})
 
     @property
     def support(self) -> Support:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -117,6 +126,9 @@ class Mixture(AbstractWrapper):
             raise ValueError(
                 "A mixture's families must be all discrete or all continuous, and of one shape."
             )
+
+        if len({part.atoms for part in self.parts}) > 1 or LIMITS in self.atoms:
+            raise ValueError("Inflate or censor a mixture as a whole, and not its families.")
 
     @property
     def components(self) -> tuple[AbstractDistribution, ...]:

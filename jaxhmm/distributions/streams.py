@@ -54,6 +54,10 @@ class Streams(eqx.Module, Mapping[str, AbstractDistribution]):
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def columns(self) -> list[str]:
+        return [column for name, family in self.items() for column in family.columns_read(name)]
+
     def encode(
         self, table: Table, spare: list[str], n_states: int, state_names: tuple[str, ...] | None
     ) -> tuple[Self, tuple[Any, ...], Covariates]:
@@ -61,7 +65,7 @@ class Streams(eqx.Module, Mapping[str, AbstractDistribution]):
 
         A stream without a name is in the `spare` columns, which nothing else uses.
         """
-        families, observations, encoded = [], [], {}
+        families, observations, encoded, named_columns = [], [], {}, self.columns
         for name, family in self.items():
             columns = family.columns_read(name)
             if columns == (VALUES,) and VALUES not in table.columns:
@@ -69,7 +73,7 @@ class Streams(eqx.Module, Mapping[str, AbstractDistribution]):
             family, x = family.read(table, columns)
             if any(p.spec.layout is None for p in parameters_of(family)):
                 family = family.sized(n_states, state_names, x.shape[-1])
-            family, x, own = _with_covariates(family, table, x)
+            family, x, own = _with_covariates(family, table, x, {*columns, *named_columns})
             if isinstance(x, np.ndarray) and not is_traced((table.lengths, family, own)):
                 _check_support(family, table, x, own, columns)
             families.append(family)
@@ -91,13 +95,13 @@ def _only_candidates(family: AbstractDistribution, spare: list[str]) -> tuple[st
 
 
 def _with_covariates(
-    family: AbstractDistribution, table: Table, x: Any
+    family: AbstractDistribution, table: Table, x: Any, observed: set[str]
 ) -> tuple[AbstractDistribution, Any, Covariates]:
     reads = {p.name: p.read(table) for p in parameters_of(family) if p.effects}
     if not reads:
         return family, x, {}
     values = {name: v for own in reads.values() for read in own for name, v in read.values.items()}
-    skipped = covariates.skipped_rows(table, values)
+    skipped = covariates.skipped_rows(table, values, observed)
     if np.ndim(skipped):
         x = namespace(x, skipped).where(to_rank(skipped, x.ndim), np.nan, x)
     used, encoded = ~family.is_missing(x) & table.is_real, {}

@@ -9,6 +9,9 @@ from jaxhmm.data import Table
 from jaxhmm.distributions.base import AbstractDistribution
 from jaxhmm.host import replace
 
+LIMITS = "limits"
+"""Stands for the atoms of a censored family, wherever they are."""
+
 
 class AbstractWrapper(AbstractDistribution):
     """It reads its data as its first part does, and lends out that part's parameters."""
@@ -31,6 +34,10 @@ class AbstractWrapper(AbstractDistribution):
     @property
     def event_ndim(self) -> int | None:  # pyright: ignore[reportIncompatibleVariableOverride]
         return self.base.event_ndim
+
+    @property
+    def atoms(self) -> frozenset[Any]:
+        return self.base.atoms
 
     def __getattr__(self, name: str) -> Any:
         parts = self.__dict__.get("parts", ())

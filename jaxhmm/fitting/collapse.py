@@ -32,9 +32,8 @@ class CollapseCheck:
             for k, part in enumerate(family.walk())
             if part.spread and part.parameters[part.spread].layout.n_free
         ]
-        self._is_penalised = is_penalised or any(
-            p.spec.rules.prior for p in parameters_of(self._streams)
-        )
+        rules = [parameter.spec.rules for parameter in parameters_of(self._streams)]
+        self._is_held_open = is_penalised or any(own.prior or own.bounds for own in rules)
 
     @functools.cached_property
     def _sizes(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
@@ -86,8 +85,8 @@ class CollapseCheck:
         if self._parts:
             for start, *_ in self._collapsed(points, datasets, has_failed):
                 flags[start] = True
-        # A prior can hold a state open on one value, so only the search's failure shows that not.
-        return flags & has_failed if self._is_penalised else flags
+        # A prior or a bound can hold a state open on one value. If it does, the search converges.
+        return flags & has_failed if self._is_held_open else flags
 
     def describe(self, point: np.ndarray, dataset: int, state_names: tuple[str, ...] | None) -> str:
         found = []

@@ -20,6 +20,8 @@ from jaxhmm.parameters import Parameter, map_parameters, partition
 from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Regression
 
 COLLINEAR = 1e-12  # of the variance; a direction with less is left as it is, for nothing moves it
+WILD = 30  # interquartile ranges
+SAMPLED = 4096
 
 
 class Scale(NamedTuple):
@@ -34,9 +36,35 @@ class Scale(NamedTuple):
     """Without an intercept, the slopes that come closest to a constant 1; otherwise zeros."""
 
 
+def _without_outliers(rows: np.ndarray) -> np.ndarray:
+    """One wild value would set the scale, and all other rows would then seem to share one value."""
+    if not rows.size:
+        return rows
+    # Among the distinct values, so that the rare 1 of an indicator is no outlier.
+    sample = rows[:: max(1, len(rows) // SAMPLED)]
+    distinct = [np.unique(column) for column in sample.T]
+    lower, upper = np.array([x[[len(x) // 4, -1 - len(x) // 4]] for x in distinct]).T
+    reach = np.where(upper > lower, WILD * (upper - lower), np.inf)
+    return np.clip(rows, lower - reach, upper + reach)
+
+
+def covariate_extents(model: AbstractModel, data: Sequences) -> np.ndarray:
+    """The mean and the sd of each column of all formulas."""
+    in_use, parameters = model.covariates_in_use(data), model.parameters
+    columns = [
+        _without_outliers(x)
+        for name, own in in_use.items()
+        for x in own
+        if parameters[name].slope_effects
+    ]
+    padded = [x if len(x) else np.zeros((1, x.shape[1])) for x in columns]
+    return np.concatenate([[x.mean(0), x.std(0) * (np.ptp(x, axis=0) > 0)] for x in padded], 1)
+
+
 def _scale(parameter: Parameter, effect: AbstractEffect, rows: np.ndarray) -> Scale:
     if parameter.network:
         return Scale(np.zeros(0))
+    rows = _without_outliers(rows)
     means = rows.sum(0, np.float64) / max(1, len(rows))
     if not isinstance(effect, Regression):
         return Scale(means)
@@ -72,7 +100,7 @@ class Coordinates(eqx.Module):
             name: tuple(map(_scale, [parameters[name]] * len(rows), parameters[name].effects, rows))
             for name, rows in in_use.items()
         }
-        self.template = map_parameters(lambda p: _filled(p.anchored(False)), model)
+        self.template = filled(model)
         free = {id(leaf) for leaf in jax.tree.leaves(partition(self.template)[0])}
         leaves = jax.tree.leaves(self.template)
         self.trainable = tuple(k for k, leaf in enumerate(leaves) if id(leaf) in free)
@@ -164,8 +192,13 @@ class Coordinates(eqx.Module):
         return replace(self, template=template)
 
 
+def filled(model: AbstractModel) -> AbstractModel:
+    """Without references, and with zeros for what has no value."""
+    return map_parameters(lambda parameter: _filled(parameter.anchored(False)), model)
+
+
 def _filled(parameter: Parameter) -> Parameter:
-    """With zeros for what has no value, and with no array that is also another's."""
+    """No array of the result is also another's."""
     if parameter.coefficients is None:
         parameter = replace(parameter, coefficients=np.zeros(parameter.layout.n_free))
     parameter = parameter.with_slopes(

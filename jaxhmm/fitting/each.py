@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import os
 import warnings
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 
 from jaxhmm.data import DataOptions, Sequences, Table
-from jaxhmm.data.ordering import as_list, groups_of_sequences
+from jaxhmm.data.ordering import as_list, check_ids, groups_of_sequences
+from jaxhmm.fitting.coordinates import covariate_extents
 from jaxhmm.fitting.objective import Penalty
 from jaxhmm.fitting.problem import Problem, Settings, on_host, read
 from jaxhmm.fitting.result import Fit, Rows
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ("log_likelihood", "aic", "bic", "n_observations", "converged", "n_agreeing", "message")
 SIZE_CLASS = 32  # data sets that differ by more than this factor would waste each other's lanes
+SCALE_CLASS = 100  # covariates that differ by more would spoil each other's preconditioning
 
 
 class Fits:
@@ -96,37 +99,28 @@ def fit_each(
     settings = Settings(
         method, starts, seed, init, penalty, max_evaluations, dtype, checkpoint, progress
     )
-    if by is not None:
-        options["sequence"] = list(dict.fromkeys(as_list(by) + as_list(options.get("sequence"))))
-    table = read(model, data, options)
-    if by is None and table.is_one_sequence:
-        raise ValueError("fit_each needs several data sets: a list of them, or a table and by=.")
+    table = _read_groups(model, data, by, options)
     members = groups_of_sequences(table, by)
     model, failures, kept, data = _encode_what_can_be(on_host(model), table, members)
 
-    sizes = np.array([table.lengths[members[name]].sum() for name in kept], int)
-    classes = (np.log(sizes.max() / np.maximum(sizes, 1)) // np.log(SIZE_CLASS)).astype(int)
-    ends, fits = np.cumsum([0, *(len(members[name]) for name in kept)]), {}
-    observed = np.add.reduceat(data.count(data.any_observed()), ends[:-1])
-    failures |= {
-        name: "Every row is missing." for name, n in zip(kept, observed, strict=True) if not n
-    }
-    for size_class in np.unique(classes[observed > 0]):
-        chosen = np.flatnonzero((classes == size_class) & (observed > 0))
-        chosen = chosen[
-            np.argsort(-sizes[chosen], kind="stable")
-        ]  # lanes of like length end together
-        own = data.select(np.concatenate([np.arange(*ends[k : k + 2].tolist()) for k in chosen]))
-        if checkpoint is not None and size_class:
-            settings = dataclasses.replace(settings, checkpoint=f"{checkpoint}.{size_class}")
-        problem = Problem(model, own, np.cumsum([0, *np.diff(ends)[chosen]]), settings)
+    ends = np.cumsum([0, *(len(members[name]) for name in kept)])
+    groups = {name: data.run_of_sequences(*ends[k : k + 2]) for k, name in enumerate(kept)}
+    failures |= {name: "Every row is missing." for name in kept if not groups[name].n_observations}
+    fits, places = {}, {name: np.arange(*ends[k : k + 2].tolist()) for k, name in enumerate(kept)}
+    for k, names in enumerate(
+        _alike(model, {n: x for n, x in groups.items() if n not in failures})
+    ):
+        if checkpoint is not None and k:
+            settings = dataclasses.replace(settings, checkpoint=f"{checkpoint}.{k}")
+        own = data.select(np.concatenate([places[name] for name in names]))
+        problem = Problem(
+            model, own, np.cumsum([0, *(len(places[name]) for name in names)]), settings
+        )
         verdicts = Verdicts(problem, search(problem))
-        for dataset, name in enumerate(kept[k] for k in chosen):
-            sequences = own.run_of_sequences(*problem.ends[dataset : dataset + 2]).in_float64()
+        for dataset, name in enumerate(names):
+            rows = Rows(groups[name].in_float64(), table.only(members[name]).by_itself())
             try:
-                fits[name] = verdicts.fit(
-                    dataset, Rows(sequences, table.only(members[name]).by_itself())
-                )
+                fits[name] = verdicts.fit(dataset, rows)
             except ValueError as error:
                 failures[name] = str(error)
 
@@ -140,6 +134,37 @@ def fit_each(
             stacklevel=2,
         )
     return Fits({name: fits[name] for name in members}, as_list(by))
+
+
+def _read_groups(model: AbstractModel, data: Any, by: Any, options: DataOptions) -> Table:
+    if by is None:
+        table = read(model, data, options)
+        if table.is_one_sequence:
+            raise ValueError(
+                "fit_each needs several data sets: a list of them, or a table and by=."
+            )
+        return table
+    columns = list(dict.fromkeys(as_list(by) + as_list(options.get("sequence"))))
+    table = read(model, data, {**options, "sequence": columns})
+    if "sequence" not in options:
+        check_ids(table)
+    return table
+
+
+def _alike(model: AbstractModel, groups: dict[Any, Sequences]) -> list[list[Any]]:
+    """Sets of groups that can share lanes and whitened covariates, each from the longest down."""
+    if not groups:
+        return []
+    names = sorted(groups, key=lambda name: -groups[name].n_rows)
+    sizes = np.array([groups[name].n_rows for name in names])
+    kinds = [np.log(sizes[0] / sizes)[:, None] // np.log(SIZE_CLASS)]
+    if any(parameter.slope_effects for parameter in model.parameters.values()):
+        centres, spreads = np.stack([covariate_extents(model, groups[name]) for name in names], 1)
+        usual = np.ma.median(np.ma.masked_equal(spreads, 0), 0).filled(1)
+        kinds.append(np.round(np.log(np.where(spreads, spreads / usual, 1)) / np.log(SCALE_CLASS)))
+        kinds.append(np.round((centres - np.median(centres, 0)) / usual / SCALE_CLASS))
+    classes = np.unique(np.concatenate(kinds, 1) + 0.0, axis=0, return_inverse=True)[1].ravel()
+    return [list(itertools.compress(names, classes == k)) for k in range(classes.max() + 1)]
 
 
 def _encode_what_can_be(

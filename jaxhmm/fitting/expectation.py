@@ -114,15 +114,11 @@ class Expectation(AbstractObjective):
         model, data = self.likelihood.coordinates.model(point), self.likelihood.sequences
         if not isinstance(model, HMM) or counts is None or self.likelihood.penalty:
             return {}
-        closed, covariates = (
-            model.process.closed_forms(counts),
-            jax.tree.map(lambda x: x[:, None], data.covariates),
-        )
+        closed = model.process.closed_forms(counts)
+        covariates = jax.tree.map(lambda x: x[:, None], data.covariates)
         for stream in self.exact_streams:
-            family, x = (
-                with_known(model.streams.families[stream], covariates),
-                data.observations[stream][0],
-            )
+            family = with_known(model.streams.families[stream], covariates)
+            x = data.observations[stream][0]
             estimates = family.estimates(x[:, None], counts.rows)
             tiny = jnp.finfo(x.dtype).tiny
             for name, value in estimates.items():

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.host import replace
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.parameters import Parameter, map_parameters, parameters_of
 from jaxhmm.parameters.effects import AbstractSlopes
@@ -46,7 +48,8 @@ def _seed(smaller: Any, model: Any, template: AbstractModel, source: np.ndarray)
         if old is None or not parameter.is_estimated or old.link != parameter.link:
             return parameter
         if parameter.network or old.network:
-            return old if parameter.network and old.network else parameter
+            shapes = [jax.tree.map(np.shape, own.effects) for own in (old, parameter)]
+            return replace(parameter, effects=old.effects) if shapes[0] == shapes[1] else parameter
         index = np.ix_(*[source] * axes)
         eta = old.eta[index]
         if eta.shape != parameter.layout.shape:

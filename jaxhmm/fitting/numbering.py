@@ -125,15 +125,16 @@ def _is_allowed(
 
 
 def _can_reorder(parameter: Parameter, order: np.ndarray, means: tuple[Any, ...]) -> bool:
+    # Made-up covariates, as real ones may average out where their rows do not.
+    means = tuple(np.sqrt(2 + np.arange(len(own))) for own in means)
+
     def description(own: Parameter, order: np.ndarray) -> Iterator[np.ndarray]:
         yield from (own.in_order(order, x) for x in jax.tree.leaves(own.typical(means)))
         for effect in own.slope_effects:
             yield own.layout.relative(own.in_order(order, effect.layout.expand(effect.slopes)))
 
-    wanted, reached = (
-        description(parameter, order),
-        description(parameter.reordered(order), np.sort(order)),
-    )
+    wanted = description(parameter, order)
+    reached = description(parameter.reordered(order), np.sort(order))
     return all(
         np.allclose(x, y, rtol=1e-9, atol=1e-12 * np.abs(x[np.isfinite(x)]).max(initial=0))
         for x, y in zip(wanted, reached, strict=True)

@@ -67,8 +67,8 @@ class Likelihood(AbstractObjective):
     tolerance: Array
     longest_step: Vector
     boundary_kinds: information.BoundaryKinds
-    measured_curvature: Vector | None
-    """For a model that does not know its information."""
+    measured_curvature: Array | None
+    """For each data set, if the model does not know its information."""
     outside_weight: Array
     """Of the priors and any extra term; less than 1 for a part of the data."""
     key: Key
@@ -78,7 +78,7 @@ class Likelihood(AbstractObjective):
     def __init__(self, coordinates: Coordinates, dtype: np.dtype, penalty: Penalty | None):
         """Without data yet: see `on`."""
         longest, size = information.longest_steps(coordinates), coordinates.size
-        measured = None if isinstance(coordinates.template, HMM) else np.ones(size)
+        measured = None if isinstance(coordinates.template, HMM) else np.ones((1, size))
         numbers = coordinates.anonymous(), longest, measured, np.ones(())
         self.coordinates, self.longest_step, self.measured_curvature, self.outside_weight = cast_to(
             dtype, numbers
@@ -112,10 +112,9 @@ class Likelihood(AbstractObjective):
         )
 
     def select(self, problem: Int[Array, ""] | int) -> Self:
-        shares, tolerance = self.observed_shares[problem], self.tolerance[problem]
-        return replace(
-            self, data=self.datasets.select(problem), observed_shares=shares, tolerance=tolerance
-        )
+        names = "observed_shares", "tolerance", "measured_curvature"
+        own = {name: jax.tree.map(lambda x: x[problem], getattr(self, name)) for name in names}
+        return replace(self, data=self.datasets.select(problem), **own)
 
     @property
     def datasets(self) -> Datasets:

@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxhmm.data import DataOptions, Sequences, Table, read_table
 from jaxhmm.fitting.coordinates import Coordinates
-from jaxhmm.fitting.information import data_units
 from jaxhmm.fitting.nesting import seeds_from
 from jaxhmm.fitting.numbering import numbered
 from jaxhmm.fitting.objective import Likelihood, Penalty, log_prior
@@ -152,13 +151,6 @@ class Problem:
             self.coordinates, seeds[:count], self.data, self.ends, count, self.rng, init is not None
         )
 
-    def units(self, point: np.ndarray) -> np.ndarray:
-        """Each coordinate's natural step: 1, or for those in the data's units about their sd."""
-        model = self.coordinates.model(point)
-        if not isinstance(model, HMM):
-            return np.ones_like(point)
-        return data_units(self.coordinates, model).astype(point.dtype)
-
     def numbered(self, points: np.ndarray) -> np.ndarray:
         """The same optima, with the states in their proper order."""
         if KNOWN_STATES in self.data.covariates:
@@ -181,13 +173,15 @@ class Problem:
         if settings.checkpoint is None:
             return None
         first = self.coordinates.finished(self.starts[0, 0])
-        described = repr(
-            (
-                [(p.name, p.link) for p in first.parameters.values()],
-                settings.precision,
-                settings.max_evaluations,
-                method,
-            )
+        # A function cannot be compared, but what it gives can.
+        glimpse = self.data.take(
+            np.argmax(self.data.lengths)[None], 0, np.array([min(self.data.n_steps, 256)])
         )
-        identity = self.data, self.ends, self.starts, first, self.log_prior(first), described
-        return Checkpoint(settings.checkpoint, identity)
+        values = [
+            f"{x:.6g}" for x in (first.log_likelihood(glimpse.in_float64()), self.log_prior(first))
+        ]
+        links = [(p.name, p.link) for p in first.parameters.values()]
+        described = repr((values, links, settings.precision, settings.max_evaluations, method))
+        return Checkpoint(
+            settings.checkpoint, (self.data, self.ends, self.starts, first, described)
+        )

@@ -12,7 +12,7 @@ from jaxhmm.data import DataOptions, Sequences, Table, read_table
 from jaxhmm.data.reading import is_frame
 from jaxhmm.fitting import summary
 from jaxhmm.fitting.residuals import pseudo_residuals
-from jaxhmm.fitting.search import AGREEMENT
+from jaxhmm.fitting.stage import AGREEMENT
 from jaxhmm.fitting.uncertainty import Uncertainty
 from jaxhmm.kernels.paths import NO_STATE
 from jaxhmm.models import AbstractModel

@@ -12,7 +12,7 @@ import numpy as np
 from jaxhmm.data import Sequences
 from jaxhmm.distributions.streams import with_known
 from jaxhmm.fitting import sorting
-from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.fitting.coordinates import Coordinates, filled
 from jaxhmm.fitting.numbering import given_ranks, is_exchangeable
 from jaxhmm.fitting.samples import start_rows
 from jaxhmm.host import replace, to_rank
@@ -46,7 +46,7 @@ def draw_starts(
     n_datasets, model = len(ends) - 1, seeds[0]
     starts, datasets = np.divmod(np.arange(count * n_datasets), n_datasets)
     if not isinstance(model, HMM):
-        points = _jittered(coordinates, starts > 0, rng)
+        points = _jittered(coordinates, filled(model), starts > 0, rng)
         return points.reshape(count, n_datasets, -1)
 
     size = np.clip(SAMPLED_ROWS // len(starts), FEWEST_ROWS, MOST_ROWS)
@@ -66,10 +66,12 @@ def draw_starts(
 
 
 def _jittered(
-    coordinates: Coordinates, is_moved: np.ndarray, rng: np.random.Generator
+    coordinates: Coordinates,
+    template: AbstractModel,
+    is_moved: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """For a model that cannot guess: its own values, and random steps away from them."""
-    template = coordinates.template
 
     def spread(parameter: Parameter) -> Any:
         own = np.abs(parameter.coefficients)
@@ -115,7 +117,9 @@ class _Drawer:
             guesses |= with_known(family, own.covariates).estimates(x, blurred)
 
         def fill(parameter: Parameter) -> Parameter:
-            if not parameter.is_estimated or parameter.network:
+            if parameter.network:
+                return model.parameters[parameter.name]
+            if not parameter.is_estimated:
                 return parameter
             started = self._started(parameter, guesses.get(parameter.name), starts)
             for k, seed in enumerate(self.seeds):
@@ -140,10 +144,8 @@ class _Drawer:
                 ]
             )
         is_coarse = all(family.is_coarse for family in model.streams.families)
-        ways, labels = (
-            sorting.FOR_LABELS if is_coarse else sorting.FOR_MEASUREMENTS,
-            np.zeros(x[:, 0].shape, int),
-        )
+        ways = sorting.FOR_LABELS if is_coarse else sorting.FOR_MEASUREMENTS
+        labels = np.zeros(x[:, 0].shape, int)
         # Where the order of the states matters, the best way gets to try each in each rank.
         turns = starts if is_exchangeable(model) else np.maximum(starts + 1 - min(n, 5), 0)
         for way in dict.fromkeys(ways):

@@ -166,10 +166,8 @@ def _columns(link: Link, values: np.ndarray, errors: np.ndarray, reach: float) -
         slopes = np.asarray(
             jax.jvp(link.from_real, (jnp.asarray(values),), (jnp.ones(len(values)),))[1]
         )
-        lower, upper = (
-            link.from_real(values - reach * errors),
-            link.from_real(values + reach * errors),
-        )
+        lower = link.from_real(values - reach * errors)
+        upper = link.from_real(values + reach * errors)
     is_at_limit = link.has_boundary & (np.abs(values) > NEAR_LIMIT)
     notes = np.where(np.isnan(errors), np.where(is_at_limit, "boundary", "not identifiable"), "")
     return {

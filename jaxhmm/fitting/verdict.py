@@ -5,7 +5,7 @@ import numpy as np
 from jaxhmm.fitting.collapse import CollapseCheck
 from jaxhmm.fitting.problem import Problem
 from jaxhmm.fitting.result import Fit, Rows
-from jaxhmm.fitting.search import ranking
+from jaxhmm.fitting.stage import ranking
 from jaxhmm.models import AbstractModel
 from jaxhmm.optimizers.multistart import Optima
 from jaxhmm.optimizers.objective import Status
@@ -33,10 +33,8 @@ class Verdicts:
 
     def __init__(self, problem: Problem, optima: Optima):
         shape = problem.starts.shape[:2]
-        self._problem, self._optima = (
-            problem,
-            Optima(*(x.reshape(*shape, *x.shape[1:]) for x in optima)),
-        )
+        self._problem = problem
+        self._optima = Optima(*(x.reshape(*shape, *x.shape[1:]) for x in optima))
         self._best = ranking(self._optima.values, self._optima.statuses)[0]
         self._points = problem.numbered(self._optima.points[self._best, np.arange(shape[1])])
 
@@ -44,11 +42,9 @@ class Verdicts:
         """If the data are impossible under every start, that is an error."""
         problem, best, point = self._problem, self._best[dataset], self._points[dataset]
         optima = Optima(*(x[:, dataset] for x in self._optima))
-        status, model, collapsed = (
-            Status(optima.statuses[best]),
-            problem.coordinates.finished(point),
-            None,
-        )
+        status = Status(optima.statuses[best])
+        model = problem.coordinates.finished(point)
+        collapsed = None
         if status == Status.IMPOSSIBLE:
             first = problem.coordinates.finished(problem.starts[0, dataset])
             raise ValueError(_explain_impossible(first, rows))

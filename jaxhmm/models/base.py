@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxhmm.data import VALUES, DataOptions, Sequences, Table, annotations, read_table
+from jaxhmm.host import namespace, to_rank
 from jaxhmm.kernels import derivatives
 from jaxhmm.kernels.api import smooth_chain
 from jaxhmm.kernels.chain import Chain, Term, the_row
@@ -193,14 +194,21 @@ class AbstractModel(eqx.Module):
     def predict(self, name: str, data: Any, **options: Unpack[DataOptions]) -> Any:
         """A parameter's value at each row's covariates, `[rows, states, ...]`.
 
-        For `"transition"` that is the matrix that leads into the row.
+        For `"transition"` that is the matrix that leads into the row. It is NaN where a covariate
+        is missing.
         """
         names.check_known("parameter", name, self.parameters)
         table, parameter = read_table(data, options, self.event_ndim), self.parameters[name]
-        encoded = parameter.encode(table, parameter.read(table), table.is_real)[1]
+        reads = parameter.read(table)
+        is_given = table.is_real
+        for column in (x for read in reads for x in read.values.values()):
+            is_given = is_given & ~table.any_in_row(column != column)
+        encoded = parameter.encode(table, reads, is_given)[1]
         like = encoded[0] if encoded else np.zeros(0)
         at_rows = functools.partial(Parameter.at_rows, shape=table.shape)
-        return table.restore(in_precision_of(like, at_rows, parameter, encoded), np.nan)
+        values = in_precision_of(like, at_rows, parameter, encoded)
+        values = namespace(values, is_given).where(to_rank(is_given, values.ndim), values, np.nan)
+        return table.restore(values, np.nan)
 
     @property
     def parameters(self) -> dict[str, Parameter]:

@@ -24,7 +24,6 @@ from jaxhmm.models.row_functions import Needs, RowFunction, find_needs
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.description import as_param
 from jaxhmm.parameters.links import REAL, Link
-from jaxhmm.precision import float_dtype
 
 Function = Callable[[Any, Any], Any]
 DENSITY = "log_density"
@@ -120,7 +119,7 @@ class CustomHMM(AbstractModel):
         is_seen = functools.reduce(lambda x, y: x | y, seen) & table.is_real
         given = {name: x for name, x in inputs(needs[DENSITY]).items() if name not in observed}
         used = {
-            DENSITY: is_seen & ~covariates.skipped_rows(table, given),
+            DENSITY: is_seen & ~covariates.skipped_rows(table, given, self.observations),
             "transition": table.is_real & ((table.position > 0) | ("initial" not in needs)),
             "initial": table.is_real & (table.position == 0),
         }
@@ -140,7 +139,7 @@ class CustomHMM(AbstractModel):
             for part in parts:
                 rows[part][1][name] = encoded
 
-        dtype = max(map(float_dtype, observed.values()), key=lambda dtype: dtype.itemsize)
+        dtype = jnp.promote_types(np.result_type(*(x.dtype for x in observed.values())), np.float32)
         marks = (
             namespace(used[DENSITY], *observed.values())
             .where(used[DENSITY], 0, np.nan)

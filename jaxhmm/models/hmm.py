@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from jaxhmm.arithmetic import Weights
 from jaxhmm.data import VALUES, Sequences, Table
 from jaxhmm.data.covariates import refuse_own_lags
-from jaxhmm.data.ordering import as_list
+from jaxhmm.data.ordering import as_list, is_id
 from jaxhmm.distributions import AbstractDistribution
 from jaxhmm.distributions.streams import Covariates, Streams, at_rows, log_densities, with_known
 from jaxhmm.host import replace
@@ -107,7 +107,7 @@ class HMM(AbstractModel):
         taken = {name for name in options if isinstance(name, str)}
         taken.update(as_list(table.options.get("sequence")))
         taken.update(name for p in parameters_of(self) for e in p.effects for name in e.inputs)
-        return [name for name in table.columns if name not in taken]
+        return [name for name in table.columns if name not in taken and not is_id(name)]
 
     def chain(self, data: Sequences, key: Key = None) -> Chain:
         first, moves, densities = self._engine_params(
@@ -149,11 +149,7 @@ class HMM(AbstractModel):
         refuse_own_lags(
             table,
             [name for p in parameters_of(self) for e in p.effects for name in e.inputs],
-            [
-                column
-                for name, family in self.streams.items()
-                for column in family.columns_read(name)
-            ],
+            self.streams.columns,
         )
         encoded = {p.name: p.encode(table, p.read(table), table.is_real)[1] for p in varying}
         _, moves, heads = self.process.encode(table)
@@ -170,10 +166,8 @@ class HMM(AbstractModel):
         for own, (name, family) in zip(
             jax.random.split(key, len(self.streams)), self.streams.items(), strict=True
         ):
-            x, names = (
-                family.decode(np.array(_draw(family, own, data, states))),
-                family.columns_read(name),
-            )
+            x = family.decode(np.array(_draw(family, own, data, states)))
+            names = family.columns_read(name)
             columns |= dict(zip(names, x.T, strict=True)) if len(names) > 1 else {names[0]: x}
         return columns
 

@@ -46,6 +46,13 @@ class Optima(NamedTuple):
     histories: Float[np.ndarray, "starts rounds"]
     """The value after each evaluation. Rows may be longer than the start ran."""
 
+    def continued(self, starts: np.ndarray, later: "Optima") -> "Optima":
+        """With what some of the starts did next."""
+        is_taken = np.arange(later.histories.shape[1]) < later.evaluations[:, None]
+        optima = _recorded(self, starts, np.where(is_taken, later.histories, np.nan))
+        optima.points[starts], optima.statuses[starts] = later.points, later.statuses
+        return optima
+
 
 class _Running(NamedTuple):
     """The starts that have a place, on the host."""
@@ -131,9 +138,12 @@ class Pool:
         return optima
 
     def values(self, objective: AbstractObjective, points: np.ndarray) -> np.ndarray:
-        """Those of the first problem, by the code that a search has compiled anyway."""
-        once = Tasks(points, np.zeros(len(points), int), np.ones(len(points), int))
-        return self.maximise(objective, once, None, "", lambda _: None).values
+        """At points `[count, problems, coefficients]`, by the code that a search compiles."""
+        flat = points.reshape(-1, points.shape[-1])
+        once = Tasks(flat, np.arange(len(flat)) % points.shape[1], np.ones(len(flat), int))
+        return self.maximise(objective, once, None, "", lambda _: None).values.reshape(
+            points.shape[:2]
+        )
 
     def _turn(
         self,
@@ -191,10 +201,8 @@ class Pool:
         statuses[is_collapsed & (statuses != Status.IMPOSSIBLE)] = Status.COLLAPSED
         optima.statuses[starts] = statuses
 
-        leaders, is_done = (
-            np.full(tasks.problems.max() + 1, -np.inf),
-            optima.statuses == Status.CONVERGED,
-        )
+        leaders = np.full(tasks.problems.max() + 1, -np.inf)
+        is_done = optima.statuses == Status.CONVERGED
         np.maximum.at(leaders, tasks.problems[is_done], optima.values[is_done])
         with np.errstate(invalid="ignore"):
             gain = values - optima.histories[starts, np.maximum(taken - 1 - PACE_ROUNDS, 0)]

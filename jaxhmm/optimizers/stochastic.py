@@ -58,6 +58,17 @@ def _update(
     return jax.tree.map(lambda a, b: jnp.where(jnp.isfinite(value), a, b), new, state), -value
 
 
+def fingerprint(optimizer: optax.GradientTransformation) -> str:
+    """What an optimiser does in its first steps, as functions cannot be compared."""
+    point: Any = jnp.array([1.0, -2.0])
+    memory, update = optimizer.init(point), optax.with_extra_args_support(optimizer).update
+    for _ in range(3):
+        known = {"value": point @ point, "grad": 2 * point, "value_fn": lambda x: x @ x}
+        updates, memory = update(2 * point, memory, point, **known)
+        point = optax.apply_updates(point, updates)
+    return " ".join(f"{x:.7g}" for x in point)
+
+
 def ascend(
     optimizer: optax.GradientTransformation,
     start: np.ndarray,
@@ -66,7 +77,7 @@ def ascend(
     steps: int,
     averaged: int,
     checkpoint: Checkpoint | None,
-    report: Callable[[float], Any],
+    report: Callable[[], Any],
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the last `averaged` points, and each batch's value, NaN where it was skipped.
 
@@ -87,5 +98,5 @@ def ascend(
             values = values if taken < len(values) else np.pad(values, (0, taken))
             state, values[taken], taken = new, value, taken + 1
             keep((state, values[:taken]))
-            report(values[taken - 1])
+            report()
     return origin + units * np.asarray(state.average), values[:taken]

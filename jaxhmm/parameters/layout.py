@@ -75,6 +75,13 @@ class Layout:
         return members
 
     @functools.cached_property
+    def shares(self) -> np.ndarray:
+        """1 for an estimated entry, divided among those that are tied, and 0 for the others."""
+        is_open = np.isin(self.kinds, (Kind.FREE, Kind.REFERENCE))
+        labels = self.ties.array if self.ties else None
+        return is_open / (1 if labels is None else np.bincount(labels.ravel())[labels])
+
+    @functools.cached_property
     def _index(self) -> np.ndarray:
         is_held = self.kinds == Kind.HELD
         held = self.n_free + np.cumsum(is_held).reshape(self.shape) - 1

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import PRNGKeyArray
@@ -15,9 +16,9 @@ from jaxtyping import PRNGKeyArray
 from jaxhmm.data import Table, covariates
 from jaxhmm.host import namespace, replace
 from jaxhmm.parameters.description import as_param
-from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Network, Read
+from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Column, Network, Read
 from jaxhmm.parameters.layout import Kind, Layout
-from jaxhmm.parameters.links import Link, log
+from jaxhmm.parameters.links import SIMPLEX, Link, log
 from jaxhmm.parameters.predictor import (
     Evaluated,
     Predictor,
@@ -25,7 +26,7 @@ from jaxhmm.parameters.predictor import (
     rows_as_lanes,
     with_lane,
 )
-from jaxhmm.parameters.spec import Spec
+from jaxhmm.parameters.spec import SUM_TOLERANCE, Spec
 from jaxhmm.precision import as_array, float_dtype, is_traced
 
 Key = PRNGKeyArray | None
@@ -206,6 +207,8 @@ class Parameter(eqx.Module):
             effect.encode(table, read, used, self.link)
             for effect, read in zip(self.effects, reads, strict=True)
         ]
+        if self.link == SIMPLEX and any(isinstance(effect, Column) for effect in self.effects):
+            _check_shares(self, table, pairs[0][1], used)
         return replace(self, effects=tuple(x for x, _ in pairs)), tuple(x for _, x in pairs)
 
     def for_engine(self) -> Evaluated | Predictor:
@@ -269,9 +272,26 @@ class Parameter(eqx.Module):
         if prior is None or not self.is_estimated:
             return 0.0
         if not self.effects:
-            return namespace(self.coefficients).sum(prior(self.value))
+            shares, value = self.layout.shares, self.value
+            if is_traced(value):  # the prior of a structural zero may have an infinite slope
+                value = jnp.where(shares > 0, value, lax.stop_gradient(value))
+            logs = jnp.asarray(prior(value))
+            if logs.shape != shares.shape[: logs.ndim]:
+                return logs.sum()
+            shares = shares.max(tuple(range(logs.ndim, shares.ndim))) if logs.ndim else 1.0
+            return jnp.where(shares > 0, shares * logs, 0).sum()
         arrays = self.network.arrays if self.network else [e.slopes for e in self.slope_effects]
         return sum(prior(x).sum() for x in arrays if eqx.is_inexact_array(x))
+
+
+def _check_shares(parameter: Parameter, table: Table, logs: Any, used: Any) -> None:
+    size = parameter.layout.shape[-1]
+    if logs.shape[-1] % size == 0 and not is_traced((logs, used)):
+        totals = np.exp(logs).reshape(*table.shape, -1, size).sum(-1)
+        if (is_off := (abs(totals - 1) > SUM_TOLERANCE).any(-1) & used).any():
+            raise ValueError(
+                f"The columns of {parameter.name} do not sum to 1 at {table.first_place(is_off)}."
+            )
 
 
 def _as_numbers(name: str, value: Any) -> Any:

@@ -7,7 +7,7 @@ import jax
 from jaxtyping import Array
 
 from jaxhmm.host import namespace, to_rank
-from jaxhmm.parameters.effects import AbstractEffect, Learned
+from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Learned
 from jaxhmm.parameters.spec import Spec
 
 STATIC = {"static": True}
@@ -45,6 +45,11 @@ class Predictor:
         for effect, weights, own in zip(self.effects, self.weights, rows, strict=True):
             own = own.values if isinstance(own, Learned) else own
             own = own if used is None else namespace(own).where(used[:, None], own, 0)
+            is_whole = not issubclass(effect, AbstractSlopes)
+            if is_whole and self.spec.link.event_ndim and own.shape[1] % eta.shape[-2]:
+                raise ValueError(
+                    f"{self.spec.name} needs {eta.shape[-2]} values a row, not {own.shape[1]}."
+                )
             eta = effect.apply(eta, weights, own)
         return eta
 

@@ -71,7 +71,7 @@ class Spec:
             if is_traced(value):
                 return eta
             if self.link == SIMPLEX:
-                _check_rows(self.name, value)
+                check_rows(self.name, value)
             for link in (self.usual, self.link):
                 real = link.to_real(value)
                 is_valid = ~np.isnan(real) if link.is_probability else np.isfinite(real)
@@ -92,6 +92,10 @@ class Spec:
         That is logarithms for probabilities that sum to 1, those of a single probability and of
         its complement, the link scale for a covariance, and the value itself for all else.
         """
+        if self.link.lower < self.usual.lower or self.link.upper > self.usual.upper:
+            value = self.link.from_real(eta)
+            is_inside = (value >= self.usual.lower) & (value <= self.usual.upper)
+            eta = eta + namespace(eta).where(is_inside, 0, np.nan).astype(eta.dtype)
         if self.link != SIMPLEX:
             if self.usual.is_probability:
                 return self.link.logs(eta)
@@ -119,10 +123,8 @@ class Spec:
         self, shape: tuple[int, ...], eta: Any, is_driven: bool, names: tuple[str, ...] | None
     ) -> tuple["Spec", tuple[AbstractEffect, ...]]:
         """The spec for this shape and these link-scale values, and the effects of its formulas."""
-        ties, kinds = (
-            self._ties(shape),
-            np.full(shape, Kind.ZERO if is_driven else Kind.FREE, np.int8),
-        )
+        ties = self._ties(shape)
+        kinds = np.full(shape, Kind.ZERO if is_driven else Kind.FREE, np.int8)
         kinds[self._per_entry("fixed", self.rules.fixed.array, shape)] = Kind.HELD
         if isinstance(self.link, Covariance):
             kinds[..., ~self.link.cells(shape[-1])] = Kind.ZERO
@@ -130,6 +132,8 @@ class Spec:
             kinds[eta == -np.inf], kinds[eta == np.inf] = Kind.LOWEST, Kind.HIGHEST
         if ties is not None and np.isin(ties[kinds != Kind.FREE], ties[kinds == Kind.FREE]).any():
             raise ValueError(f"{self.name} ties an estimated entry to a fixed or forbidden one.")
+        if self.link == SIMPLEX and ties is not None and not self.rules.formulas:
+            _check_tied_rows(self.name, np.where(kinds == Kind.FREE, ties, -1))
         if self.link == SIMPLEX:
             kinds[references(kinds == Kind.FREE, ties, self.state_axes == 2)] = Kind.REFERENCE
 
@@ -174,7 +178,7 @@ class Spec:
         texts = np.full(is_open.shape, "", object)
         for key, text in sorted(self.rules.formulas, key=lambda pair: np.size(pair[0])):
             index = self._index(key, is_open.shape, names)
-            if not is_open[index].any():
+            if not is_open[index].any() and not (self.link == SIMPLEX and is_open.size == 1):
                 raise ValueError(
                     f"{self.name}{list(index) or ''} cannot have the formula {text!r}: it is "
                     "fixed, forbidden, or the reference of its row."
@@ -201,7 +205,18 @@ class Spec:
         return index
 
 
-def _check_rows(name: str, value: np.ndarray) -> None:
+def _check_tied_rows(name: str, labels: np.ndarray) -> None:
+    """Equal logits are equal probabilities only in rows that are alike."""
+    rows = np.sort(labels.reshape(-1, labels.shape[-1]))
+    for label in np.unique(rows[rows >= 0]):
+        if np.ptp(rows[(rows == label).any(1)], axis=0).any():
+            raise ValueError(
+                f"Rows of {name} that share a label in tied must have all the same labels, in any "
+                "order. For other ties between probabilities, use jh.CustomHMM."
+            )
+
+
+def check_rows(name: str, value: np.ndarray) -> None:
     rows = value.reshape(-1, value.shape[-1])
     for i in np.flatnonzero(~((rows >= 0).all(1) & (abs(rows.sum(1) - 1) <= SUM_TOLERANCE))):
         where = f"Row {i} of {name}" if value.ndim > 1 else name

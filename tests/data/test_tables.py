@@ -113,6 +113,24 @@ def test_columns_of_a_vector_and_the_only_column_left():
     assert_array_equal(data.observations[0], CLEAN["count"])
 
 
+def test_weights_go_by_name_and_an_id_is_no_observation():
+    weights = CLEAN.iloc[::-1].groupby("ID").size()
+    assert_array_equal(
+        MODEL.prepare(CLEAN.iloc[::-1], sequence="ID", weights=weights).weights, [3, 1, 4]
+    )
+    table = {"id": [1, 1], "u": [2, 3], "v": [4, 5]}
+    assert jh.HMM(2, jh.MultivariateNormal()).prepare(table).observations[0].shape == (2, 2)
+
+
+@pytest.mark.parametrize(("unit", "interval"), [("MS", 1), ("ME", 1), ("D", "1D")])
+def test_calendar_times(unit, interval):
+    times = pd.date_range("2020-03-27", periods=6, freq=unit, tz="Europe/Oslo")
+    table, model = pd.DataFrame({"t": times, "x": np.arange(6)}), jh.HMM(2, jh.Normal())
+    assert_array_equal(model.prepare(table[::-1], time="t").observations[0], np.arange(6))
+    gappy = model.prepare(table.drop(3), time="t", interval=interval)
+    assert_array_equal(gappy.observations[0], [0, 1, 2, np.nan, 4, 5])
+
+
 def changed(row, **cells):
     table = CLEAN.astype(dict.fromkeys(cells.keys() - {"when"}, object))
     for name, cell in cells.items():

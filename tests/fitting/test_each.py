@@ -56,5 +56,7 @@ def test_groups_of_a_table_may_have_several_trips(rng):
 def test_a_fault_of_all_the_data_is_an_error():
     with pytest.raises(ValueError, match="no column 'y'"):
         jh.fit_each(jh.HMM(2, {"y": jh.Normal()}), {"id": [1, 2], "x": [0, 1]}, by="id")
+    with pytest.raises(ValueError, match="Pass sequence='ID'"):
+        jh.fit_each(MODEL, {"site": [1, 1], "ID": [1, 2], "x": [0, 1]}, by="site")
     with pytest.raises(ValueError, match="needs several data sets"):
         jh.fit_each(MODEL, [1.0, 2.0])

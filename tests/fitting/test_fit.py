@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import jaxhmm as jh
-from jaxhmm.fitting import search
+from jaxhmm.fitting import stage
 from tests import oracles
 
 TRANSITION = np.array([[0.9, 0.1], [0.2, 0.8]])
@@ -201,7 +201,7 @@ def test_data_of_like_size_need_no_second_compilation(caplog):
 
 
 def test_a_long_fit_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(search, "PROGRESS_DELAY", 0)
+    monkeypatch.setattr(stage, "PROGRESS_DELAY", 0)
     jh.fit(MODEL, X, progress=False)
     assert not capsys.readouterr().err
     jh.fit(MODEL, X)

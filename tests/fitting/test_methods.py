@@ -136,7 +136,7 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(monkeypatch, tmp_path, m
         if len(turns) == limit:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("jaxhmm.fitting.search.tqdm.update", count)
+    monkeypatch.setattr("jaxhmm.fitting.stage.tqdm.update", count)
     limit, options = None, {"method": method, "starts": 1, "checkpoint": tmp_path / "state"}
     whole = jh.fit(MODEL, X, method=method, starts=1)
     needed, limit = len(turns), len(turns) + 1
@@ -201,7 +201,7 @@ class TestMinibatches:
         self.check(jh.fit(MODEL, X, method=jh.Minibatch(optax.lbfgs(), steps=40), starts=1), X)
 
     def test_too_few_steps_are_not_convergence(self):
-        with pytest.warns(RuntimeWarning, match="can rise by about"):
+        with pytest.warns(RuntimeWarning, match="or more. Take more steps"):
             jh.fit(MODEL, self.LONG, method=dataclasses.replace(self.METHOD, steps=2), starts=1)
 
 

@@ -85,10 +85,8 @@ def peer_setting(reference, name):
     ],
 )
 def test_tables_match_the_peer(reference, name):
-    case, (table, sequence, families, covariate) = (
-        reference.case(name),
-        peer_setting(reference, name),
-    )
+    case = reference.case(name)
+    (table, sequence, families, covariate) = peer_setting(reference, name)
     estimates, formula = case["estimates"], covariate and f"~ {covariate}"
     emissions = {
         column: family(**estimates["streams"][column]) for column, family in families.items()

@@ -41,10 +41,8 @@ def check_batch(batch, each, schedule="auto"):
         gradient = jax.grad(lambda *x: jh.log_likelihood(*x, **options) @ weights, (0, 1, 2))(
             *batch
         )
-    first, pairs = (
-        np.zeros(batch[2][:, 0].shape),
-        np.zeros((*batch[2][:, 1:].shape, batch[2].shape[-1])),
-    )
+    first = np.zeros(batch[2][:, 0].shape)
+    pairs = np.zeros((*batch[2][:, 1:].shape, batch[2].shape[-1]))
     for b, length in enumerate(options["lengths"]):
         assert (best.states[b, length:] == -1).all()
         for rows in (filtered.probs, smoothed.probs, np.asarray(gradient[2])):

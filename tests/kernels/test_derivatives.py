@@ -152,11 +152,9 @@ def test_impossible_data_have_a_zero_gradient(x, schedule):
 
 class TestLogits:
     def test_are_a_softmax(self, rng):
-        initial, transition, rows = (
-            rng.normal(size=3),
-            rng.normal(size=(5, 3, 3)),
-            rng.normal(size=(6, 3)),
-        )
+        initial = rng.normal(size=3)
+        transition = rng.normal(size=(5, 3, 3))
+        rows = rng.normal(size=(6, 3))
         transition[:, ~ALLOWED] = -np.inf
 
         def oracle(transition):

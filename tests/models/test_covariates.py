@@ -154,6 +154,30 @@ def test_lags_stay_within_a_sequence(rng, table):
     assert_allclose(model.log_likelihood(table, sequence="id"), expected)
 
 
+def test_prediction_is_nan_without_a_covariate(rng, table):
+    model = scrambled(jh.HMM(1, {"y": jh.Normal("~ lag(y)")}, "~ hour"), table, rng)
+    assert_array_equal(
+        np.flatnonzero(np.isnan(model.predict("y.mean", table, sequence="id"))), [0, 15, 16]
+    )
+
+
+def test_columns_may_be_named_like_contrasts_and_constants():
+    data = {"y": [1.0, 2, 4], "Treatment": [0, 1, 1], "pi": [3, 1, 2], "soil": ["a", "b", "a"]}
+    model = jh.initialize(jh.HMM(1, {"y": jh.Normal("~ Treatment + log(pi) + C(soil, Sum)")}), data)
+    model = model.with_coefficients(
+        {"y.mean[0]": 0, "y.mean[0]: Treatment": 1, "y.mean[0]: log(pi)": 1}
+    )
+    assert_allclose(model.predict("y.mean", data)[:, 0], np.log(data["pi"]) + data["Treatment"])
+
+
+def test_a_wide_link_gives_no_probability_above_one():
+    data = {"y": [1, 1], "x": [0.0, 5]}
+    model = jh.initialize(
+        jh.HMM(1, {"y": jh.Bernoulli(jh.param(0.5, formula="~ x", link="log"))}), data
+    )
+    assert np.isnan(model.with_coefficients({"y.prob[0]: x": 1}).log_likelihood(data))
+
+
 def test_a_level_that_is_never_used_has_no_coefficient(table):
     table.loc[[0, 15, 16], "soil"] = "first rows only"
     table.loc[0, "effort"] = np.nan
@@ -187,10 +211,8 @@ def test_known_and_partly_known_states():
         [0.2, 0.3, 0.5],
         ["a", "b", "c"],
     )
-    x, allowed = (
-        np.array([0.1, 2, 1, 0.5]),
-        np.array([[1, 1, 1], [1, 0, 0], [0, 1, 1], [0, 0, 1]], bool),
-    )
+    x = np.array([0.1, 2, 1, 0.5])
+    allowed = np.array([[1, 1, 1], [1, 0, 0], [0, 1, 1], [0, 0, 1]], bool)
     logs = np.where(allowed, stats.norm.logpdf(x[:, None], [0, 1, 2]), -np.inf)
     expected = oracles.enumerate_paths(model.initial, model.transition, logs).log_likelihood
     for known in (allowed, [None, "a", {"b", "c"}, 2], [np.nan, 0, [1, 2], "c"]):
@@ -233,6 +255,30 @@ def test_constraints_hold_at_any_coefficients(rng):
         (lambda: jh.Normal("y ~ x"), "A formula starts with '~'"),
         (lambda: jh.Normal("~ cc(hour, df=4)"), "Use cyclic(x, period, df)"),
         (lambda: jh.Normal("~ spline(x)"), "spline is none of the functions"),
+        (lambda: jh.Normal("~ I(x - np.mean(x))"), "Use center(x)"),
+        (lambda: jh.HMM(2, jh.Normal(), jh.param(tied=[[0, 1], [2, 0]])), "all the same labels"),
+        (lambda: jh.ZeroInflated(jh.Censored(jh.Normal(), 0)), "Censor the inflated family"),
+        (lambda: jh.Mixture([jh.ZeroInflated(jh.Gamma()), jh.Normal()]), "as a whole"),
+        (
+            lambda: jh.HMM(2, {"y": jh.Normal()}, "~ lag(y, 2)").prepare({"y": [1, 2, 3]}),
+            "no such lag",
+        ),
+        (
+            lambda: jh.HMM(2, {"y": jh.Normal("~ lag(x)")}).prepare({"y": [1, 2], "x": [None, 1]}),
+            "missing at row 1",
+        ),
+        (
+            lambda: jh.HMM(2, jh.Normal(), initial=jh.column(["a", "b"])).prepare(
+                {"y": [1], "a": [0.9], "b": [0.6]}
+            ),
+            "do not sum to 1",
+        ),
+        (
+            lambda: jh.HMM(2, jh.Normal(0, 1), np.eye(2), jh.column("a")).log_likelihood(
+                {"y": [1], "a": [0.9]}
+            ),
+            "needs 2 values",
+        ),
         (lambda: jh.Normal("~ x +"), "cannot be read"),
         (lambda: jh.HMM(2, jh.Normal({2: "~ x"})), "has no entry 2"),
         (lambda: jh.HMM(2, jh.Normal(), {(0, 0): "~ x"}), "the reference of its row"),

@@ -36,10 +36,8 @@ def test_a_hand_written_survival_model_matches_marked(reference, name, formula):
     table = reference.table("dipper").melt(["id", "sex"], value_name="seen")
     captures = table.groupby("id")["seen"].cumsum()
     table = table.assign(released=(captures == 1) & (table["seen"] == 1))[captures > 0]
-    fit, case = (
-        jh.fit(survival_model(formula), table, sequence="id", starts=3),
-        reference.case(f"dipper_{name}"),
-    )
+    fit = jh.fit(survival_model(formula), table, sequence="id", starts=3)
+    case = reference.case(f"dipper_{name}")
     assert fit.converged
     assert_allclose(
         [fit.log_likelihood, fit.n_params], [case["loglik"], case["n_parameters"]], atol=1e-5
