@@ -43,13 +43,13 @@ def sticky(n_states: int) -> np.ndarray:
     return 0.8 * np.eye(n_states) + 0.2 / n_states
 
 
-def hmmlearn_fit(x: np.ndarray, n_states: int) -> float:
+def hmmlearn_fit(x: np.ndarray, n_states: int, contender: str) -> float:
     from hmmlearn.hmm import GaussianHMM
 
-    peer = GaussianHMM(
-        n_states, n_iter=MOST_ITERATIONS, implementation="scaling", random_state=0, init_params="mc"
-    )
-    peer.startprob_, peer.transmat_ = np.full(n_states, 1 / n_states), sticky(n_states)
+    peer = GaussianHMM(n_states, n_iter=MOST_ITERATIONS, implementation="scaling", random_state=0)
+    if contender != "hmmlearn-unaided":
+        peer.init_params = "mc"
+        peer.startprob_, peer.transmat_ = np.full(n_states, 1 / n_states), sticky(n_states)
     return peer.fit(x[:, None]).monitor_.history[-1]
 
 
@@ -92,7 +92,9 @@ def gaussian(n_rows: int, contender: str) -> Figures:
         return ours(lambda jh: jh.HMM(4, jh.Normal()), x, 3 * warm)
     if contender == "dynamax":
         return dynamax_fit(x, warm)
-    figures, reached = timed(lambda: hmmlearn_fit(x, 4), warm)
+    figures, reached = timed(
+        lambda: hmmlearn_fit(x, 4, contender), warm * (contender == "hmmlearn")
+    )
     return figures | {"reached": reached}
 
 
@@ -160,9 +162,9 @@ def caracara(job: str, contender: str, path: str) -> Figures:
 
 def each(contender: str) -> Figures:
     data = list(simulate(Cell("batch", 1000, 3, batch=1000)).x)
-    if contender == "hmmlearn":
-        hmmlearn_fit(data[0], 3)
-        figures, reached = timed(lambda: [hmmlearn_fit(x, 3) for x in data])
+    if contender != "jaxhmm":
+        hmmlearn_fit(data[0], 3, contender)
+        figures, reached = timed(lambda: [hmmlearn_fit(x, 3, contender) for x in data])
         return figures | {"warm": figures["first"], "reached": reached}
     import jaxhmm as jh
 

@@ -15,11 +15,11 @@ import numpy as np
 
 CLOSE_ENOUGH = 0.1  # a run counts only if it ends this close to the best that anyone found
 CONTENDERS = {
-    "million": ["jaxhmm", "hmmlearn", "dynamax"],
+    "million": ["jaxhmm", "hmmlearn", "hmmlearn-unaided", "dynamax"],
     "ten-million": ["jaxhmm", "hmmlearn", "dynamax"],
     "caracara": ["jaxhmm", "optax"],
     "caracara-starts": ["jaxhmm", "single-starts"],
-    "each": ["jaxhmm", "hmmlearn"],
+    "each": ["jaxhmm", "hmmlearn", "hmmlearn-unaided"],
     "covariates": ["jaxhmm", "dynamax"],
     "streams": ["jaxhmm"],
     "families": ["jaxhmm"],

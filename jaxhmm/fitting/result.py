@@ -12,10 +12,10 @@ from jaxhmm.data import DataOptions, Sequences, Table, read_table
 from jaxhmm.data.reading import is_frame
 from jaxhmm.fitting import summary
 from jaxhmm.fitting.residuals import pseudo_residuals
-from jaxhmm.fitting.stage import AGREEMENT
 from jaxhmm.fitting.uncertainty import Uncertainty
 from jaxhmm.kernels.paths import NO_STATE
 from jaxhmm.models import AbstractModel
+from jaxhmm.optimizers.multistart import AGREEMENT
 
 if TYPE_CHECKING:
     import pandas as pd

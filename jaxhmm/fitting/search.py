@@ -6,10 +6,10 @@ import numpy as np
 from jaxhmm.data import Sequences
 from jaxhmm.fitting.problem import Problem
 from jaxhmm.fitting.samples import subsample
-from jaxhmm.fitting.stage import AGREEMENT, Stage, ranking
+from jaxhmm.fitting.stage import Stage, ranking
 from jaxhmm.models import HMM
 from jaxhmm.optimizers.checkpoint import Checkpoint
-from jaxhmm.optimizers.multistart import Optima
+from jaxhmm.optimizers.multistart import AGREEMENT, Optima
 from jaxhmm.optimizers.objective import Status
 from jaxhmm.parameters import Parameter, map_parameters
 from jaxhmm.parameters.links import SIMPLEX
@@ -19,7 +19,7 @@ METHODS = ("lbfgs", "em")
 SUBSAMPLE = 2**15
 SUBSAMPLE_WINDOW = 2**10
 SHORTEST_SCREENED = 4 * SUBSAMPLE
-SCREENING_TOLERANCE = 1e-4
+SCREENING_TOLERANCE = 3e-3
 FINALISTS = 3
 FINALIST_MARGIN = 30.0  # of the subsample's log-likelihood; four times the chance error of this gap
 
@@ -35,7 +35,9 @@ def search(problem: Problem) -> Optima:
         return final.maximise(starts, budget)
 
     share = sample.n_observations / problem.n_observations[0]
-    screened = screening(problem, sample, share, checkpoint).maximise(starts, budget)
+    # Padded like one long sequence, the sample shares its compilation. Padding is skipped.
+    span = problem.data.n_rows if len(problem.data.lengths) == 1 else 1
+    screened = screening(problem, sample, share, checkpoint, span).maximise(starts, budget)
     leaders, followed = _distinct(screened)
     is_finalist = screened.values[leaders] >= screened.values[leaders[0]] - FINALIST_MARGIN
     is_finalist &= np.arange(len(leaders)) < FINALISTS
@@ -46,12 +48,12 @@ def search(problem: Problem) -> Optima:
 
 
 def screening(
-    problem: Problem, sample: Sequences, share: float, checkpoint: Checkpoint | None
+    problem: Problem, sample: Sequences, share: float, checkpoint: Checkpoint | None, span: int = 1
 ) -> Stage:
     """The stage on a sample that is this share of the data."""
     ends = np.array([0, len(sample.lengths)])
     with jax.enable_x64(problem.settings.precision == np.float64):
-        likelihood = problem.likelihood.on(sample, ends, SCREENING_TOLERANCE, share)
+        likelihood = problem.likelihood.on(sample, ends, SCREENING_TOLERANCE, share, span)
     return Stage("Screening", problem, sample, ends, likelihood, checkpoint)
 
 

@@ -16,18 +16,19 @@ from jaxhmm.fitting.problem import Problem
 from jaxhmm.host import replace
 from jaxhmm.optimizers import em, lbfgs
 from jaxhmm.optimizers.checkpoint import Checkpoint
-from jaxhmm.optimizers.multistart import Optima, Pool, Tasks
+from jaxhmm.optimizers.multistart import AGREEMENT, Optima, Pool, Tasks
 from jaxhmm.optimizers.objective import AbstractObjective, Status
 
-AGREEMENT = 0.01
-"""Starts whose log-likelihoods differ by less have found the same maximum."""
 PROGRESS_DELAY = 3.0  # seconds; a quick fit stays quiet
 
 LANES, MOST_TEAMS = (1, 8, 64), 8
 LONGEST_UNCHUNKED = 2**12  # beside other starts; its few chunks would not repay their compilation
+LONGEST_SHARING = 2**16  # rows; a longer sequence, like a batch, fills the lanes by itself
 WORK_PER_ROUND = 2**21  # rows times states, in all lanes
 WORK_PER_TURN, MOST_ROUNDS = 2**22, 5
 
+QUORUM = 3
+"""By default, one of many data sets gets no more starts if this many first ones all agree."""
 MOST_REMEASUREMENTS = 3
 OVERRATED = 100  # a curvature this many times too high can feign convergence
 
@@ -92,7 +93,13 @@ class Stage:
                 )
             )
             optima = optima.continued(
-                again, self._run(pool, rest, curvature, f"{self.name} {turn + 2}")
+                again,
+                self._run(
+                    dataclasses.replace(pool, quorum=None),
+                    rest,
+                    curvature,
+                    f"{self.name} {turn + 2}",
+                ),
             )
         return optima
 
@@ -117,15 +124,24 @@ class Stage:
             return Expectation(likelihood, exact_streams(self.problem.model, self.data))
         return likelihood
 
+    @property
+    def _quorum(self) -> int | None:
+        return QUORUM if self.problem.settings.starts is None and len(self.ends) > 2 else None
+
     def _pool(self, n_tasks: int) -> Pool:
         """With lanes that fill the vector registers, but are seldom idle."""
         problem, datasets = self.problem, self.likelihood.datasets
         work = datasets.span * problem.model.n_states
         wanted = 1 if n_tasks < 3 else 8 if n_tasks < 512 else 64
-        if datasets.n_sequences >= 8 or problem.model.networks:  # those fill them by themselves
+        if datasets.n_sequences >= 8 or datasets.span > LONGEST_SHARING or problem.model.networks:
             wanted = 1
         lanes = max(n for n in LANES if n == 1 or (n <= wanted and n * work <= WORK_PER_ROUND))
-        teams = MOST_TEAMS if work <= WORK_PER_ROUND else 1  # XLA spreads a large round itself
+        is_large = (
+            np.diff(np.r_[self.data.offsets, self.data.n_rows][self.ends]).max()
+            * problem.model.n_states
+            > WORK_PER_ROUND
+        )
+        teams = 1 if is_large else MOST_TEAMS  # XLA spreads a large round over the cores itself
         rounds = int(np.clip(WORK_PER_TURN // (lanes * work), 1, MOST_ROUNDS))
         collapsed = CollapseCheck(
             problem.coordinates, self.data, self.ends, problem.settings.penalty is not None
@@ -136,4 +152,5 @@ class Stage:
             teams,
             rounds,
             collapsed,
+            self._quorum,
         )

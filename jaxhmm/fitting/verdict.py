@@ -53,7 +53,7 @@ class Verdicts:
             collapsed = check.describe(
                 point.astype(optima.points.dtype), dataset, model.state_names
             )
-        log_prior = problem.log_prior(model)
+        log_prior, was_run = problem.log_prior(model), optima.statuses != Status.NOT_NEEDED
         return Fit(
             model,
             float(optima.values[best]) - log_prior,
@@ -62,8 +62,8 @@ class Verdicts:
             problem.n_observations[dataset].item(),
             status == Status.CONVERGED,
             MESSAGES[status].format(evaluations=optima.evaluations[best], collapsed=collapsed),
-            optima.values.copy(),
-            tuple(str(Status(status)) for status in optima.statuses),
+            optima.values[was_run],
+            tuple(str(Status(status)) for status in optima.statuses[was_run]),
             optima.histories[best, : optima.evaluations[best]].copy(),
             rows,
             dict(rows.table.options),

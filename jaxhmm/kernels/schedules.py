@@ -109,8 +109,10 @@ def _guess_and_repair(lanes: Lanes, recursion: Recursion, start: Visit) -> Sweep
         jnp.array([0, *(2**i for i in range(n_stretches))], jnp.int32), lanes.blocks
     )
 
-    rounds, rest = divmod(lanes.plan.blocks + lanes.plan.repaired_blocks, lanes.plan.blocks)
-    most_turns = rounds * n_stretches + rest.bit_length()
+    def has_blocks_left(turn: Array) -> Array:
+        """The rows may end long before the plan's blocks do, and then there are more rounds."""
+        visited = turn // n_stretches * lanes.blocks + edges[turn % n_stretches]
+        return visited < lanes.blocks + lanes.plan.repaired_blocks
 
     class State(NamedTuple):
         turn: Array
@@ -140,7 +142,7 @@ def _guess_and_repair(lanes: Lanes, recursion: Recursion, start: Visit) -> Sweep
     guess = _hand_over(lanes, recursion, recursion.messages.guess(start.message))
     entries, sums = jax.tree.map(per_stretch, (guess, start.sums))
     end = lax.while_loop(
-        lambda state: ~state.settled & (state.turn < most_turns),
+        lambda state: ~state.settled & has_blocks_left(state.turn),
         run_stretch,
         State(jnp.int32(0), guess, start.buffers, entries, sums, jnp.bool(False)),
     )

@@ -27,6 +27,8 @@ Step = Callable[[AbstractObjective, Climb, bool], tuple[Climb, Scalar]]
 # A start is hopeless if, at the pace of its last rounds, it would need this many more to catch up.
 PACE_ROUNDS = 10
 PATIENCE = 300
+AGREEMENT = 0.01
+"""Starts whose values differ by less have found the same maximum."""
 
 
 class Tasks(NamedTuple):
@@ -114,6 +116,8 @@ class Pool:
     """How many make a turn, after which the host looks at the starts."""
     has_collapsed: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
     """Given points, their problems and their statuses."""
+    quorum: int | None = None
+    """If this many first starts of a problem all reach one maximum, those that wait are not run."""
     _compiled: set[bool] = dataclasses.field(default_factory=set)
 
     def maximise(
@@ -133,6 +137,8 @@ class Pool:
         ):
             while (optima.statuses == Status.RUNNING).any():
                 optima, running = self._turn(objective, tasks, optima, running, threads)
+                if self.quorum:
+                    _spare_the_rest(tasks, optima, self.quorum)
                 keep((optima, running))
                 report(np.count_nonzero(optima.statuses != Status.RUNNING))
         return optima
@@ -141,8 +147,10 @@ class Pool:
         """At points `[count, problems, coefficients]`, by the code that a search compiles."""
         flat = points.reshape(-1, points.shape[-1])
         once = Tasks(flat, np.arange(len(flat)) % points.shape[1], np.ones(len(flat), int))
-        return self.maximise(objective, once, None, "", lambda _: None).values.reshape(
-            points.shape[:2]
+        return (
+            dataclasses.replace(self, quorum=None)
+            .maximise(objective, once, None, "", lambda _: None)
+            .values.reshape(points.shape[:2])
         )
 
     def _turn(
@@ -209,6 +217,16 @@ class Pool:
             is_behind = leaders[problems] - values > 1 + gain * PATIENCE / PACE_ROUNDS
         is_hopeless = (statuses == Status.RUNNING) & (taken > PACE_ROUNDS) & is_behind
         optima.statuses[starts[is_hopeless]] = Status.ABANDONED
+
+
+def _spare_the_rest(tasks: Tasks, optima: Optima, quorum: int) -> None:
+    """For tasks that take the problems in turn."""
+    n_problems = tasks.problems.max() + 1
+    firsts = np.where(optima.statuses == Status.CONVERGED, optima.values, np.nan)[
+        : quorum * n_problems
+    ]
+    is_settled = np.ptp(firsts.reshape(-1, n_problems), axis=0) < AGREEMENT
+    optima.statuses[is_settled[tasks.problems] & (optima.evaluations == 0)] = Status.NOT_NEEDED
 
 
 def _fresh(tasks: Tasks) -> tuple[Optima, _Running]:

@@ -24,6 +24,7 @@ class Status(enum.IntEnum):
     COLLAPSED = 5
     ABANDONED = 6
     SCREENED_OUT = 7
+    NOT_NEEDED = 8
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", " ")

@@ -53,6 +53,15 @@ def test_groups_of_a_table_may_have_several_trips(rng):
         assert_allclose(fits[name].state_probs(), fits[name].state_probs(rows))
 
 
+def test_groups_whose_first_starts_agree_need_no_more():
+    data = [simulate(120, seed)[1] for seed in range(40)]
+    spared, whole = jh.fit_each(MODEL, data), jh.fit_each(MODEL, data, starts=10)
+    assert min(fit.n_starts for fit in spared) < min(fit.n_starts for fit in whole) == 10
+    assert_allclose(
+        spared.table["log_likelihood"], whole.table["log_likelihood"], rtol=0, atol=1e-5
+    )
+
+
 def test_a_fault_of_all_the_data_is_an_error():
     with pytest.raises(ValueError, match="no column 'y'"):
         jh.fit_each(jh.HMM(2, {"y": jh.Normal()}), {"id": [1, 2], "x": [0, 1]}, by="id")
