@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -75,3 +76,9 @@ def test_the_tutorial_says_where_its_data_are(run_example, capsys):
     with pytest.raises(SystemExit):
         run_example("caracara.py")
     assert "caracaraExample.RData" in capsys.readouterr().err
+
+
+def test_importing_loads_no_library_that_the_kernels_do_not_need():
+    heavy = {"pandas", "formulaic", "narwhals", "matplotlib", "numpyro", "scipy.sparse"}
+    code = "import sys, jaxhmm; print(*sys.modules)"
+    assert not heavy & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())

@@ -222,6 +222,7 @@ def title(name: str) -> str:
 def _no_such_column(name: str, names: list[Any]) -> str:
     if names == [VALUES]:
         return f"The model needs a column {name!r}, so pass a table or a dict of columns."
-    close = difflib.get_close_matches(str(name), [str(other) for other in names], 1)
-    hint = f"Did you mean {close[0]!r}?" if close else f"They have {names[:20]}."
+    plain = {str(other).strip().lower(): other for other in names}
+    close = difflib.get_close_matches(str(name).lower(), plain, 1)
+    hint = f"Did you mean {plain[close[0]]!r}?" if close else f"They have {names[:20]}."
     return f"The data have no column {name!r}. {hint}"

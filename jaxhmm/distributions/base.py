@@ -239,10 +239,10 @@ class AbstractDistribution(eqx.Module):
         """The log-density at any value."""
         contained = self.support.contains(x)
         if features is None:
-            features = self.prepared(x)
+            safe = self.prepared(x)
         else:  # those of the padding are NaN
-            features = jax.tree.map(lambda f: jnp.where(jnp.isnan(f), 0, f), features)
-        return jnp.where(contained, self.log_density(self.inside(x), *features), -jnp.inf)
+            safe = jax.tree.map(lambda f: jnp.where(jnp.isnan(f), 0, f), features)
+        return jnp.where(contained, self.log_density(self.inside(x), *safe), -jnp.inf)
 
     def score(self, x: Array, features: tuple[Any, ...] | None = None) -> Array:
         """The same, but 0 for a missing value."""

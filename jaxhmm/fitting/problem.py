@@ -175,7 +175,7 @@ class Problem:
         first = self.coordinates.finished(self.starts[0, 0])
         # A function cannot be compared, but what it gives can.
         glimpse = self.data.take(
-            np.argmax(self.data.lengths)[None], 0, np.array([min(self.data.n_steps, 256)])
+            np.argsort(self.data.lengths)[-1:], 0, np.array([min(self.data.n_steps, 256)])
         )
         values = [
             f"{x:.6g}" for x in (first.log_likelihood(glimpse.in_float64()), self.log_prior(first))

@@ -81,7 +81,7 @@ class Stage:
             curvature = self.curvature_at(
                 optima.points[best * n_datasets + np.arange(n_datasets)], pool
             )
-            is_doubted = (old > OVERRATED * curvature).any(1)[tasks.problems]
+            is_doubted = (old > OVERRATED * curvature)[tasks.problems].any(1)
             goes_on = np.isin(optima.statuses, (Status.CONVERGED, Status.STALLED, Status.ABANDONED))
             again = np.flatnonzero(is_doubted & goes_on & (optima.evaluations < tasks.budgets))
             if not len(again):
