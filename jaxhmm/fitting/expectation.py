@@ -175,9 +175,8 @@ class Surrogate(AbstractObjective):
             tables = _tables(self.likelihood, point)
             logs = jax.tree.leaves([getattr(tables, name) for name in TERMS])
             pairs = zip(jax.tree.leaves(self.uses), logs, strict=True)
-            return sum(
-                (n * jnp.where(n != 0, log, 0)).sum() for n, log in pairs
-            ) + self.likelihood.outside(point)
+            terms = [(n * jnp.where(n != 0, log, 0)).sum() for n, log in pairs]
+            return sum(terms, self.likelihood.outside(point))
 
         return self.likelihood.evaluation(point, *jax.value_and_grad(expected)(point), self.counts)
 

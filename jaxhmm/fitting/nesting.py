@@ -10,7 +10,7 @@ from jaxhmm.host import replace
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.parameters import Parameter, map_parameters, parameters_of
 from jaxhmm.parameters.effects import AbstractSlopes
-from jaxhmm.parameters.links import REAL, SIMPLEX
+from jaxhmm.parameters.links import REAL, SIMPLEX, Link
 
 LOWEST_LOGIT = -20.0  # what the smaller model put on the boundary, the larger may need
 
@@ -36,55 +36,51 @@ def seeds_from(
 
 def _seed(smaller: Any, model: Any, template: AbstractModel, source: np.ndarray) -> AbstractModel:
     """State k of the model takes the values of the smaller one's state `source[k]`."""
-    olds, copies = smaller.parameters, np.bincount(source)[source]
-    # Copies of a state must differ a little, or they would never part.
-    sides = (
-        np.array([(source[:k] == state).sum() for k, state in enumerate(source)]) - (copies - 1) / 2
-    )
-    parted = next(p.name for p in parameters_of(model) if p.is_estimated)
+    olds, first = smaller.parameters, next(p for p in parameters_of(model) if p.is_estimated)
 
     def carry(parameter: Parameter) -> Parameter:
-        old, axes = olds.get(parameter.name), parameter.spec.state_axes
+        old = olds.get(parameter.name)
         if old is None or not parameter.is_estimated or old.link != parameter.link:
             return parameter
         if parameter.network or old.network:
             shapes = [jax.tree.map(np.shape, own.effects) for own in (old, parameter)]
             return replace(parameter, effects=old.effects) if shapes[0] == shapes[1] else parameter
-        index = np.ix_(*[source] * axes)
-        eta = old.eta[index]
+        eta = old.in_order(source, old.eta)
         if eta.shape != parameter.layout.shape:
             return parameter
         if parameter.link == SIMPLEX:
-            eta = np.maximum(eta - eta.max(-1, keepdims=True), LOWEST_LOGIT)
-            eta = eta - np.log(copies) if eta.ndim == axes else eta
-        if parameter.name == parted and sides.any():
-            unit = np.ptp(eta) / len(source) or 1 if parameter.link == REAL else 0.5
-            eta = eta + 0.5 * unit * (
-                sides.reshape(-1, *[1] * (eta.ndim - 1))
-                * (np.arange(eta[0].size) == 0).reshape(eta[0].shape)
-            )
-        filled = template.parameters[parameter.name].anchored(True)
-        new = filled.with_eta(
-            np.clip(eta, -1e300, 1e300)
-            if not parameter.link.is_probability
-            else np.clip(eta, LOWEST_LOGIT, -LOWEST_LOGIT)
-        )
-        return (
-            new.with_slopes(lambda effect: _slopes(effect, new, old, index))
-            if np.isfinite(new.coefficients).all()
-            else parameter
-        )
+            eta = eta - eta.max(-1, keepdims=True)
+            if eta.ndim == parameter.spec.state_axes:  # copies of a state share its probability
+                eta = eta - np.log(np.bincount(source)[source])
+        if parameter.link.is_probability:
+            eta = np.clip(eta, LOWEST_LOGIT, -LOWEST_LOGIT)
+        if parameter is first and len(source) > smaller.n_states:
+            eta = _parted(eta, source, parameter.link)
+        new = template.parameters[parameter.name].anchored(True).with_eta(eta)
+        if not np.isfinite(new.coefficients).all():
+            return parameter
+        return new.with_slopes(lambda effect: _slopes(effect, new, old, source))
 
     with np.errstate(all="ignore"):
         return map_parameters(carry, model)
 
 
+def _parted(eta: np.ndarray, source: np.ndarray, link: Link) -> np.ndarray:
+    """Copies of a state must differ a little, or they would never part."""
+    earlier = np.array([(source[:k] == state).sum() for k, state in enumerate(source)])
+    sides = earlier - (np.bincount(source)[source] - 1) / 2
+    unit = (np.ptp(eta) / len(source) or 1) if link == REAL else 0.5
+    flat = eta.reshape(len(source), -1).copy()
+    flat[:, 0] += 0.5 * unit * sides
+    return flat.reshape(eta.shape)
+
+
 def _slopes(
-    effect: AbstractSlopes, new: Parameter, old: Parameter, index: tuple[Any, ...]
+    effect: AbstractSlopes, new: Parameter, old: Parameter, source: np.ndarray
 ) -> np.ndarray:
     dense = np.zeros((len(effect.columns), *effect.layout.shape))
     for other in old.slope_effects:
         for column, slopes in zip(other.columns, other.layout.expand(other.slopes), strict=True):
             if column in effect.columns:
-                dense[effect.columns.index(column)] += slopes[index]
+                dense[effect.columns.index(column)] += old.in_order(source, slopes)
     return effect.layout.average(new.layout.relative(dense))

@@ -215,6 +215,11 @@ class AbstractModel(eqx.Module):
         return {parameter.name: parameter for parameter in parameters_of(self)}
 
     @property
+    def inputs(self) -> list[str]:
+        """The columns that its parameters read."""
+        return [name for p in parameters_of(self) for effect in p.effects for name in effect.inputs]
+
+    @property
     def networks(self) -> dict[str, Any]:
         """The Equinox modules in the model, by the name of the parameter that each computes."""
         return {name: p.network.module for name, p in self.parameters.items() if p.network}

@@ -14,19 +14,18 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxhmm.arithmetic import Weights
 from jaxhmm.data import VALUES, Sequences, Table, covariates
 from jaxhmm.data.ordering import as_list
-from jaxhmm.host import namespace, replace, to_rank
+from jaxhmm.host import replace
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.rowwise import PerRow, density_term, varying_transition_term
 from jaxhmm.kernels.stationary import log_stationary_of
 from jaxhmm.kernels.transitions import Logits, as_operator, as_weights, operator_term
 from jaxhmm.models.base import KNOWN_STATES, AbstractModel, Key, StreamTails, at_least, check_states
-from jaxhmm.models.row_functions import Needs, RowFunction, find_needs
+from jaxhmm.models.row_functions import DENSITY, Needs, RowFunction, encode_rows, find_needs
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.description import as_param
 from jaxhmm.parameters.links import REAL, Link
 
 Function = Callable[[Any, Any], Any]
-DENSITY = "log_density"
 
 
 class CustomHMM(AbstractModel):
@@ -39,7 +38,7 @@ class CustomHMM(AbstractModel):
         parameters: By name, numbers or any `jh.param`. Its bounds or link say what range it has.
         initial: Gives `[N]` probabilities or `Logits` for a first row; or `"stationary"`.
         transition: Gives `[N, N]` probabilities, `Logits` or an operator, for the move into a row.
-        log_density: Gives `[N]` log-densities. It is not called where all observations are missing.
+        log_density: Gives `[N]` log-densities. A row with no observation at all is skipped.
         observations: The columns that are observed, and may be missing. All others are covariates.
         draw: `draw(key, p, row, state)` gives a random observation, or a dict of them by column.
         cdf: Gives `[N]` values of Pr(X ≤ x), or for counts the pair Pr(X < x), Pr(X ≤ x).
@@ -71,9 +70,8 @@ class CustomHMM(AbstractModel):
         self.n_states, self.state_names = check_states(n_states, state_names)
         self.own = tuple(_parameter(name, given) for name, given in parameters.items())
         functions = {"transition": transition, DENSITY: log_density}
-        functions |= (
-            {} if isinstance(initial, str) and initial == "stationary" else {"initial": initial}
-        )
+        if not isinstance(initial, str) or initial != "stationary":
+            functions["initial"] = initial
         optional = {"draw": draw, "cdf": cdf, "extra": extra}
         functions |= {name: function for name, function in optional.items() if function is not None}
         for name, function in functions.items():
@@ -99,59 +97,14 @@ class CustomHMM(AbstractModel):
     def encode(self, table: Table) -> tuple[Self, Sequences]:
         if self.observations == (VALUES,) and VALUES not in table.columns:
             raise ValueError("Say which of the table's columns are observed, with observations=.")
-        observed = {name: table.numbers(name) for name in self.observations}
         model = self if self.needs else self._having_seen(table)
-        needs, parameters = dict(model.needs or ()), model.parameters
-        reads = {name: p.read(table) for name, p in parameters.items() if p.effects}
-        names = {name for need in needs.values() for name in need.columns}
-        columns = {name: covariates.numbers(table, name) for name in names}
-
-        def inputs(need: Needs) -> dict[str, Any]:
-            own = {name: columns[name] for name in need.columns}
-            return own | {
-                k: x
-                for name in need.varying
-                for read in reads[name]
-                for k, x in read.values.items()
-            }
-
-        seen = [table.any_in_row(x == x) for x in observed.values()]
-        is_seen = functools.reduce(lambda x, y: x | y, seen) & table.is_real
-        given = {name: x for name, x in inputs(needs[DENSITY]).items() if name not in observed}
-        used = {
-            DENSITY: is_seen & ~covariates.skipped_rows(table, given, self.observations),
-            "transition": table.is_real & ((table.position > 0) | ("initial" not in needs)),
-            "initial": table.is_real & (table.position == 0),
-        }
-        rows = {}
-        for part, need in needs.items():
-            for name in need.columns:
-                if part != DENSITY or name not in observed:
-                    covariates.check_present(table, name, columns[name], used[part])
-            own = {name: columns[name] for name in need.columns} | (
-                observed if part == DENSITY else {}
-            )
-            rows[part] = {name: _with_stand_in(x, used[part]) for name, x in own.items()}, {}
-        for name, own in reads.items():
-            parts = [part for part, need in needs.items() if name in need.varying]
-            anywhere = functools.reduce(lambda x, y: x | y, [used[part] for part in parts or needs])
-            parameters[name], encoded = parameters[name].encode(table, own, anywhere)
-            for part in parts:
-                rows[part][1][name] = encoded
-
-        dtype = jnp.promote_types(np.result_type(*(x.dtype for x in observed.values())), np.float32)
-        marks = (
-            namespace(used[DENSITY], *observed.values())
-            .where(used[DENSITY], 0, np.nan)
-            .astype(dtype)
-        )
+        encoded = encode_rows(dict(model.needs or ()), model.parameters, table, self.observations)
+        rows = encoded.by_function
         heads = {"first": jax.tree.map(table.first_rows, rows.get("initial", rows["transition"]))}
-        in_rows = {
-            DENSITY: rows[DENSITY],
-            "transition": jax.tree.map(table.next_rows, rows["transition"]),
-        }
-        model = replace(model, own=tuple(parameters.values()))
-        return model, self.sequences(table, (marks,), in_rows, heads)
+        moves = jax.tree.map(table.next_rows, rows["transition"])
+        in_rows = {DENSITY: rows[DENSITY], "transition": moves}
+        model = replace(model, own=encoded.parameters)
+        return model, self.sequences(table, (encoded.marks,), in_rows, heads)
 
     def _having_seen(self, table: Table) -> Self:
         own = tuple(_sized_by_data(parameter, table) for parameter in self.own)
@@ -167,16 +120,11 @@ class CustomHMM(AbstractModel):
             (data.covariates["transition"][1], data.continues()),
             (data.covariates[DENSITY][1], data.observed(0)),
         )
-        unread = {
-            p.name: tuple(np.zeros((0, len(getattr(e, "columns", "x")))) for e in p.effects)
-            for p in self.own
-            if p.effects
-        }
-        return unread | {
+        return {
             name: tuple(x[used] for x in own) for rows, used in parts for name, own in rows.items()
         }
 
-    def per_row(
+    def _per_row(
         self, part: str, rows: PyTree, data: Sequences, key: Key, n_axes: int | None = None
     ) -> tuple[RowFunction, PyTree, PyTree]:
         """One of the functions as `function(params, row)`, its params, and its rows."""
@@ -200,25 +148,22 @@ class CustomHMM(AbstractModel):
         )
 
     def chain(self, data: Sequences, key: Key = None) -> Chain:
-        function, params, rows = self.per_row(
+        function, params, rows = self._per_row(
             "transition", data.covariates["transition"], data, key
         )
+        per_row = functools.partial(PerRow, batched=data.is_padded)
         if jax.tree.leaves(rows):
-            moves = varying_transition_term(
-                PerRow(function, params, rows, batched=data.is_padded), data.dtype
-            )[0]
+            moves, _ = varying_transition_term(per_row(function, params, rows), data.dtype)
         else:
             moves = operator_term(function(params, rows), data.dtype)
-        function, params, rows = self.per_row(DENSITY, data.covariates[DENSITY], data, key)
+        function, params, rows = self._per_row(DENSITY, data.covariates[DENSITY], data, key)
         rows = data.observations[0], data.covariates.get(KNOWN_STATES), rows
-        densities = density_term(
-            PerRow(_Scores(function), params, rows, batched=data.is_padded), data.dtype
-        )[0]
+        densities, _ = density_term(per_row(_Scores(function), params, rows), data.dtype)
         return data.chain(self._initial_term(data, key), moves, densities, self.n_states)
 
     def _initial_term(self, data: Sequences, key: Key) -> Term:
         part = "initial" if "initial" in dict(self.functions) else "transition"
-        function, params, rows = self.per_row(part, data.heads["first"], data, key, n_axes=1)
+        function, params, rows = self._per_row(part, data.heads["first"], data, key, n_axes=1)
 
         def of_row(row: PyTree) -> Any:
             value = function(params, row)
@@ -233,8 +178,7 @@ class CustomHMM(AbstractModel):
     def encode_unobserved(self, table: Table) -> tuple[Self, Sequences]:
         if "draw" not in dict(self.functions):
             raise ValueError("To simulate, a CustomHMM needs the function draw.")
-        inputs = [name for p in self.own for effect in p.effects for name in effect.inputs]
-        covariates.refuse_own_lags(table, inputs, self.observations)
+        covariates.refuse_own_lags(table, self.inputs, self.observations)
         stand_ins = {name: np.ones(table.shape) for name in self.observations}
         model, data = self.encode(
             replace(
@@ -246,7 +190,7 @@ class CustomHMM(AbstractModel):
         return model, dataclasses.replace(data, observations=(np.full(table.shape, np.nan),))
 
     def draw(self, key: PRNGKeyArray, data: Sequences, states: Array) -> dict[str, Any]:
-        function, params, rows = self.per_row("draw", data.covariates[DENSITY], data, None)
+        function, params, rows = self._per_row("draw", data.covariates[DENSITY], data, None)
 
         def one(key: PRNGKeyArray, row: PyTree, state: Array) -> Any:
             return function.function(key, *function.arguments(params, row), state)
@@ -259,7 +203,7 @@ class CustomHMM(AbstractModel):
     def tails(self, data: Sequences) -> dict[str, StreamTails]:
         if "cdf" not in dict(self.functions):
             raise ValueError("For residuals, a CustomHMM needs the function cdf.")
-        function, params, rows = self.per_row("cdf", data.covariates[DENSITY], data, None)
+        function, params, rows = self._per_row("cdf", data.covariates[DENSITY], data, None)
         cdfs = jax.jit(jax.vmap(functools.partial(function, params)))(rows)
         cdfs = [
             x + data.observations[0][:, None]
@@ -311,11 +255,3 @@ def _sized_by_data(parameter: Parameter, table: Table) -> Parameter:
             eqx.nn.inference_mode(parameter.network.module), jnp.zeros(shape)
         ).shape
     return parameter.sized(() if shape == (1,) else shape)
-
-
-def _with_stand_in(column: Any, used: Any) -> Any:
-    """With a row that is used in the place of each that is not, so that no gradient meets a NaN."""
-    xp = namespace(column, used)
-    used = xp.broadcast_to(used, column.shape[: used.ndim])
-    first = column.reshape(-1, *column.shape[used.ndim :])[xp.argmax(used)]
-    return xp.where(to_rank(used, column.ndim), column, xp.where(used.any(), first, 1))

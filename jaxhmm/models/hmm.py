@@ -68,9 +68,8 @@ class HMM(AbstractModel):
         self.n_states, self.state_names = check_states(n_states, state_names)
         self.streams = Streams.of(emissions, self.n_states, self.state_names)
         is_operator = isinstance(getattr(transition, "value", transition), AbstractOperator)
-        self.process = (Structured if is_operator else Markov)(
-            self.n_states, self.state_names, transition, initial
-        )
+        process = Structured if is_operator else Markov
+        self.process = process(self.n_states, self.state_names, transition, initial)
         names = [parameter.name for parameter in parameters_of((self.streams, self.process))]
         if len(set(names)) < len(names):
             raise ValueError(f"Two parameters would be named {max(names, key=names.count)!r}.")
@@ -106,7 +105,7 @@ class HMM(AbstractModel):
         options = [table.options.get(name) for name in ("time", "weights", "known_states")]
         taken = {name for name in options if isinstance(name, str)}
         taken.update(as_list(table.options.get("sequence")))
-        taken.update(name for p in parameters_of(self) for e in p.effects for name in e.inputs)
+        taken.update(self.inputs)
         return [name for name in table.columns if name not in taken and not is_id(name)]
 
     def chain(self, data: Sequences, key: Key = None) -> Chain:
@@ -146,11 +145,7 @@ class HMM(AbstractModel):
     def encode_unobserved(self, table: Table) -> tuple[Self, Sequences]:
         self.streams.for_engine()  # raises if a value is lacking
         varying = [parameter for parameter in parameters_of(self.streams) if parameter.effects]
-        refuse_own_lags(
-            table,
-            [name for p in parameters_of(self) for e in p.effects for name in e.inputs],
-            self.streams.columns,
-        )
+        refuse_own_lags(table, self.inputs, self.streams.columns)
         encoded = {p.name: p.encode(table, p.read(table), table.is_real)[1] for p in varying}
         _, moves, heads = self.process.encode(table)
         shapes = [
@@ -163,26 +158,22 @@ class HMM(AbstractModel):
 
     def draw(self, key: PRNGKeyArray, data: Sequences, states: Array) -> dict[str, Any]:
         columns = {}
-        for own, (name, family) in zip(
-            jax.random.split(key, len(self.streams)), self.streams.items(), strict=True
-        ):
-            x = family.decode(np.array(_draw(family, own, data, states)))
+        for k, (name, family) in enumerate(self.streams.items()):
+            x = family.decode(np.array(_draw(family, jax.random.fold_in(key, k), data, states)))
             names = family.columns_read(name)
             columns |= dict(zip(names, x.T, strict=True)) if len(names) > 1 else {names[0]: x}
         return columns
 
     def tails(self, data: Sequences) -> dict[str, StreamTails]:
-        tails = {}
-        for (name, family), own in zip(
-            self.streams.items(), _tails(self.streams.families, data), strict=True
-        ):
+        tails, each = {}, _tails(self.streams.families, data)
+        for (name, family), own in zip(self.streams.items(), each, strict=True):
             if not family.event_ndim:
                 tails[name] = own
                 continue
             columns, length = family.columns_read(name), own.at[0].shape[-1]
-            for k, column in enumerate(
-                columns if len(columns) > 1 else [f"{columns[0]}[{k}]" for k in range(length)]
-            ):
+            if len(columns) == 1:
+                columns = [f"{columns[0] or 'x'}[{k}]" for k in range(length)]
+            for k, column in enumerate(columns):
                 before, at = jax.tree.map(lambda x, k=k: x[..., k], own[:2])
                 tails[column] = StreamTails(before, at, own.others)
         return tails

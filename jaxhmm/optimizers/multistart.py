@@ -147,11 +147,9 @@ class Pool:
         """At points `[count, problems, coefficients]`, by the code that a search compiles."""
         flat = points.reshape(-1, points.shape[-1])
         once = Tasks(flat, np.arange(len(flat)) % points.shape[1], np.ones(len(flat), int))
-        return (
-            dataclasses.replace(self, quorum=None)
-            .maximise(objective, once, None, "", lambda _: None)
-            .values.reshape(points.shape[:2])
-        )
+        for_all = dataclasses.replace(self, quorum=None)
+        optima = for_all.maximise(objective, once, None, "", lambda _: None)
+        return optima.values.reshape(points.shape[:2])
 
     def _turn(
         self,
@@ -222,10 +220,8 @@ class Pool:
 def _spare_the_rest(tasks: Tasks, optima: Optima, quorum: int) -> None:
     """For tasks that take the problems in turn."""
     n_problems = tasks.problems.max() + 1
-    firsts = np.where(optima.statuses == Status.CONVERGED, optima.values, np.nan)[
-        : quorum * n_problems
-    ]
-    is_settled = np.ptp(firsts.reshape(-1, n_problems), axis=0) < AGREEMENT
+    maxima = np.where(optima.statuses == Status.CONVERGED, optima.values, np.nan)
+    is_settled = np.ptp(maxima.reshape(-1, n_problems)[:quorum], axis=0) < AGREEMENT
     optima.statuses[is_settled[tasks.problems] & (optima.evaluations == 0)] = Status.NOT_NEEDED
 
 
@@ -235,7 +231,6 @@ def _fresh(tasks: Tasks) -> tuple[Optima, _Running]:
     optima = Optima(
         tasks.points.copy(), values, np.zeros(count, int), np.zeros(count, int), histories
     )
-
     return optima, _Running(np.zeros(0, int), begin(tasks.points[:0]), np.array(False))
 
 

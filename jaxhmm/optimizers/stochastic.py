@@ -41,9 +41,8 @@ def _update(
 
     def cost(offset: Vector) -> tuple[Scalar, Vector]:
         at = objective.evaluate(origin + units * offset, carefully)
-        return -jnp.where(
-            at.is_finite, at.value, jnp.nan
-        ) / batch.size, -units * at.gradient / batch.size
+        value = jnp.where(at.is_finite, at.value, jnp.nan)
+        return -value / batch.size, -units * at.gradient / batch.size
 
     # Optimisers with a line search call the function themselves.
     value_only = jax.custom_vjp(lambda offset: cost(offset)[0])
