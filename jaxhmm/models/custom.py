@@ -69,7 +69,7 @@ class CustomHMM(AbstractModel):
     ):
         self.n_states, self.state_names = check_states(n_states, state_names)
         self.own = tuple(_parameter(name, given) for name, given in parameters.items())
-        functions = {"transition": transition, DENSITY: log_density}
+        functions: dict[str, Any] = {"transition": transition, DENSITY: log_density}
         if not isinstance(initial, str) or initial != "stationary":
             functions["initial"] = initial
         optional = {"draw": draw, "cdf": cdf, "extra": extra}
