@@ -78,12 +78,16 @@ class Sequences:
         flags[self.offsets + self.lengths - 1] = False
         return flags
 
+    def row_bounds(self) -> np.ndarray:
+        """The first packed row of each sequence, and then the number of rows."""
+        return np.r_[self.offsets, self.n_rows]
+
     def count(self, flags: np.ndarray) -> np.ndarray:
         """How many rows are flagged in each packed sequence, times its weight."""
         if self.batch == 1:
             counts = np.array([np.count_nonzero(flags)])
         else:
-            counts = np.diff(np.r_[0, np.cumsum(flags)][np.r_[self.offsets, len(flags)]])
+            counts = np.diff(np.r_[0, np.cumsum(flags)][self.row_bounds()])
         return counts if self.weights is None else counts * self.weights
 
     @functools.cached_property

@@ -23,7 +23,7 @@ class CollapseCheck:
         self, coordinates: Coordinates, data: Sequences, ends: np.ndarray, is_penalised: bool
     ):
         self._coordinates, self._data = coordinates, data
-        self._bounds = np.r_[data.offsets, data.n_rows][ends]
+        self._bounds = data.row_bounds()[ends]
         model = coordinates.template
         self._streams = model.streams if isinstance(model, HMM) else None
         self._parts = [

@@ -42,7 +42,7 @@ class Datasets(eqx.Module):
 
     def __init__(self, data: Sequences, ends: np.ndarray, dtype: np.dtype, span: int = 1):
         """Data set d is the packed sequences from `ends[d]` up to `ends[d + 1]`."""
-        self.first_rows = np.r_[data.offsets, data.n_rows][ends[:-1]].astype(np.int32)
+        self.first_rows = data.row_bounds()[ends[:-1]].astype(np.int32)
         self.span = bucket(max(span, np.diff(np.r_[self.first_rows, data.n_rows]).max()))
         n_rows = self.span if len(ends) == 2 else bucket(self.first_rows[-1] + self.span)
         self.rows = jax.tree.map(

@@ -37,7 +37,7 @@ def start_rows(
     data: Sequences, ends: np.ndarray, size: int, width: int, rng: np.random.Generator
 ) -> np.ndarray:
     """`[rows, datasets]`: rows that have an observation. A short data set's are repeated."""
-    is_observed, bounds = data.any_observed(), np.r_[data.offsets, data.n_rows][ends]
+    is_observed, bounds = data.any_observed(), data.row_bounds()[ends]
     samples = []
     for first, end in itertools.pairwise(bounds):
         musts = (

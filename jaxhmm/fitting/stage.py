@@ -137,8 +137,7 @@ class Stage:
             wanted = 1
         lanes = max(n for n in LANES if n == 1 or (n <= wanted and n * work <= WORK_PER_ROUND))
         is_large = (
-            np.diff(np.r_[self.data.offsets, self.data.n_rows][self.ends]).max()
-            * problem.model.n_states
+            np.diff(self.data.row_bounds()[self.ends]).max() * problem.model.n_states
             > WORK_PER_ROUND
         )
         teams = 1 if is_large else MOST_TEAMS  # XLA spreads a large round over the cores itself

@@ -23,9 +23,8 @@ from jaxhmm.kernels.paths import NO_STATE, SampleStates, Viterbi, ViterbiResult
 from jaxhmm.kernels.plan import Schedule
 from jaxhmm.kernels.solve import solve
 from jaxhmm.parameters import Parameter, map_parameters, names, parameters_of
+from jaxhmm.parameters.parameter import Key
 from jaxhmm.precision import in_precision_of
-
-Key = PRNGKeyArray | None
 
 
 class Counts(NamedTuple):

@@ -18,6 +18,7 @@ from jaxhmm.arithmetic import (
     Weights,
     zero_if_impossible,
 )
+from jaxhmm.host import namespace
 from jaxhmm.idioms import MANY_STATES, SLAB, stored
 from jaxhmm.operators import weights
 from jaxhmm.precision import in_precision_of
@@ -80,9 +81,7 @@ class AbstractOperator(eqx.Module):
     def logits(self) -> Any:
         """Finite numbers, shaped as `values`, from which `with_logits` gives this operator."""
         logs = [weights.logarithms(w) for w in weights.weights_in(self)[0]]
-        return _one_or_all(
-            [(np if isinstance(x, np.ndarray) else jnp).where(x == -np.inf, 0, x) for x in logs]
-        )
+        return _one_or_all([namespace(x).where(x == -np.inf, 0, x) for x in logs])
 
     def with_logits(self, logits: Any) -> Self:
         """A valid operator from any real numbers, by a softmax over each distribution.

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Int, PyTree
 
 from jaxhmm.arithmetic import Log, Weights, safe_log, zero_if_impossible
+from jaxhmm.host import namespace
 from jaxhmm.operators.pattern import Pattern
 from jaxhmm.precision import as_array
 
@@ -30,20 +31,15 @@ def weights_in(tree: PyTree) -> tuple[list[Weights], Any]:
     return [node if isinstance(node, Weights) else Weights(node) for node in nodes], structure
 
 
-def _library(weights: Weights) -> Any:
-    """NumPy for values on the host, which JAX might round to float32."""
-    return jnp if isinstance(weights.values, jax.Array) else np
-
-
 def probabilities(weights: Weights) -> Any:
-    return _library(weights).exp(weights.values) if weights.is_log else weights.values
+    return namespace(weights.values).exp(weights.values) if weights.is_log else weights.values
 
 
 def logarithms(weights: Weights) -> Any:
     if weights.is_log:
         return weights.values
     with np.errstate(divide="ignore"):
-        return np.log(weights.values) if _library(weights) is np else safe_log(weights.values)
+        return (np.log if namespace(weights.values) is np else safe_log)(weights.values)
 
 
 def without_false_zeros(weights: Weights, dtype: np.dtype) -> Weights:
