@@ -33,7 +33,7 @@ def _padded(rows: Any, n_rows: int, dtype: np.dtype) -> Array:
 class Datasets(eqx.Module):
     rows: PyTree
     """The observations and covariates of all, end to end."""
-    first_rows: Int[Array, " datasets"]
+    first_rows: Int[np.ndarray | Array, " datasets"]
     sequences: PyTree
     """The heads, lengths, offsets and weights, each `[datasets, sequences, ...]`."""
     span: int = eqx.field(static=True)
