@@ -32,8 +32,7 @@ class CollapseCheck:
             for k, part in enumerate(family.walk())
             if part.spread and part.parameters[part.spread].layout.n_free
         ]
-        rules = [parameter.spec.rules for parameter in parameters_of(self._streams)]
-        self._is_held_open = is_penalised or any(own.prior or own.bounds for own in rules)
+        self._is_penalised = is_penalised
 
     @functools.cached_property
     def _sizes(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
@@ -57,18 +56,24 @@ class CollapseCheck:
             part, given = (
                 list(own[stream].walk())[k] for own in (families, model.streams.families)
             )
+            # A prior or a bound on the spread can hold a state open on one value. If it does,
+            # the search converges.
+            rules = given.parameters[given.spread].spec.rules
+            is_free = not (self._is_penalised or rules.prior or rules.bounds)
+            can_collapse = (is_suspect | is_free)[:, None]
             magnitude, sd = (size[datasets][:, None] for size in self._sizes[stream])
             with np.errstate(all="ignore"):
                 widths = part.width()
                 if part.event_ndim or any(p.effects for p in parameters_of(given)):
                     is_point = widths < np.finfo(points.dtype).eps ** (2 / 3) * magnitude
                     for start, state in np.argwhere(
-                        is_point.reshape(*widths.shape[:2], -1).any(-1)
+                        is_point.reshape(*widths.shape[:2], -1).any(-1) & can_collapse
                     ):
                         yield start, stream, state, None
                     continue
                 centres = np.broadcast_to(part.means(), widths.shape)
-            for start, state in np.argwhere((widths < SUSPECT * sd) | is_suspect[:, None]):
+            is_narrow = (widths < SUSPECT * sd) & can_collapse
+            for start, state in np.argwhere(is_narrow | is_suspect[:, None]):
                 x = self._data.observations[stream][slice(*self._bounds[datasets[start] :][:2])]
                 value = _only_value(
                     x, centres[start, state], widths[start, state], magnitude[start, 0]
@@ -85,8 +90,7 @@ class CollapseCheck:
         if self._parts:
             for start, *_ in self._collapsed(points, datasets, has_failed):
                 flags[start] = True
-        # A prior or a bound can hold a state open on one value. If it does, the search converges.
-        return flags & has_failed if self._is_held_open else flags
+        return flags
 
     def describe(self, point: np.ndarray, dataset: int, state_names: tuple[str, ...] | None) -> str:
         found = []

@@ -150,6 +150,18 @@ class TestAwkwardData:
         assert fit.converged
         assert fit.model.emissions.sd.min() > 0.1
 
+    def test_a_bound_on_the_mean_does_not_hide_a_collapse(self, rng):
+        model = jh.HMM(2, jh.VonMises(jh.param([0.7, 2], bounds=(0.01, 3)), 1))
+        with pytest.warns(RuntimeWarning, match="state 1 onto the value 2"):
+            fit = jh.fit(model, np.r_[np.full(50, 2), rng.uniform(0.1, 1.5, 50)], starts=4)
+        assert not fit.converged
+
+    def test_a_bound_holds_a_state_open_on_one_value(self, rng):
+        model = jh.HMM(2, jh.Normal([0, 5], jh.param(1, bounds=(1e-4, 9))))
+        fit = jh.fit(model, np.r_[np.full(50, 5), rng.normal(size=50)], starts=1)
+        assert fit.converged
+        assert_allclose(fit.model.emissions.sd[1], 1e-4, rtol=1e-2)
+
     def test_a_state_that_nothing_visits(self):
         fit = jh.fit(jh.HMM(2, jh.Normal([0, 1e4], 1)), X, starts=1)
         assert_allclose(fit.model.transition.sum(1), 1)
