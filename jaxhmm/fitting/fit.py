@@ -1,12 +1,13 @@
 """Maximum likelihood from many starts."""
 
+import dataclasses
 import os
 import warnings
 from typing import Any, Literal, TypeVar, Unpack
 
 import optax
 
-from jaxhmm.data import DataOptions
+from jaxhmm.data import DataOptions, Table
 from jaxhmm.fitting.minibatch import Minibatch, as_minibatch, fit_minibatches
 from jaxhmm.fitting.objective import Penalty
 from jaxhmm.fitting.problem import Problem, Settings, read
@@ -14,6 +15,8 @@ from jaxhmm.fitting.result import Fit, Rows
 from jaxhmm.fitting.search import search
 from jaxhmm.fitting.verdict import Verdicts
 from jaxhmm.models import AbstractModel
+
+NEGLIGIBLE_CHANGE = 1e-6  # in the log-likelihood
 
 Model = TypeVar("Model", bound=AbstractModel)
 
@@ -55,13 +58,28 @@ def fit(
     if minibatch is not None:
         result = fit_minibatches(model, data, options, settings, minibatch)
     else:
-        table = read(model, data, options)
-        problem = Problem.of(model, table, settings)
-        verdicts = Verdicts(problem, search(problem))
-        result = verdicts.fit(0, Rows(problem.copied_data(), table.without_columns()))
+        result = _fit_table(model, read(model, data, options), settings)
     if not result.converged:
         warnings.warn(result.message, RuntimeWarning, stacklevel=2)
     return result
+
+
+def _fit_table(model: AbstractModel, table: Table, settings: Settings) -> Fit:
+    """A model that has cut its states off at a bound is enlarged until that no longer matters."""
+    problem = Problem.of(model, table, settings)
+    rows = Rows(problem.copied_data(), table.without_columns())
+    result = Verdicts(problem, search(problem)).fit(0, rows)
+    larger = result.model.enlarged()
+    if larger is None:
+        return result
+    change = larger.log_likelihood(larger.encode(table)[1].in_float64())
+    change -= result.model.log_likelihood(rows.sequences)
+    if abs(change) < NEGLIGIBLE_CHANGE:
+        return result
+    checkpoint = settings.checkpoint and f"{settings.checkpoint}+"
+    return _fit_table(
+        larger, table, dataclasses.replace(settings, init=None, checkpoint=checkpoint)
+    )
 
 
 def initialize(model: Model, data: Any, *, seed: int = 0, **options: Unpack[DataOptions]) -> Model:

@@ -12,13 +12,14 @@ from jaxhmm.data import DataOptions, Sequences
 from jaxhmm.fitting.collapse import CollapseCheck
 from jaxhmm.fitting.information import data_units
 from jaxhmm.fitting.objective import Likelihood
-from jaxhmm.fitting.problem import Settings, check_count, read
+from jaxhmm.fitting.problem import Settings, read
 from jaxhmm.fitting.result import Fit
 from jaxhmm.fitting.search import METHODS, off_the_boundary, screening
 from jaxhmm.fitting.sources import Source, from_stream, from_windows, is_stream
 from jaxhmm.fitting.stage import progress_bar, ranking
 from jaxhmm.host import replace
 from jaxhmm.models import HMM, AbstractModel
+from jaxhmm.models.base import check_count
 from jaxhmm.optimizers import lbfgs, stochastic
 from jaxhmm.optimizers.objective import Evaluation, Status, evaluate
 

@@ -8,14 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxhmm.data import DataOptions, Sequences, Table, read_table
+from jaxhmm.data import DataOptions, Sequences, Table
 from jaxhmm.fitting.coordinates import Coordinates
 from jaxhmm.fitting.nesting import seeds_from
 from jaxhmm.fitting.numbering import numbered
 from jaxhmm.fitting.objective import Likelihood, Penalty, log_prior
 from jaxhmm.fitting.starts import MOST_SORTED_STATES, draw_starts
 from jaxhmm.models import HMM, AbstractModel
-from jaxhmm.models.base import KNOWN_STATES
+from jaxhmm.models.base import KNOWN_STATES, check_count
 from jaxhmm.optimizers.checkpoint import Checkpoint
 from jaxhmm.parameters import map_parameters, partition
 from jaxhmm.precision import cast_to
@@ -56,18 +56,13 @@ class Settings:
         return np.dtype(self.dtype or ("float32" if jax.default_backend() == "tpu" else "float64"))
 
 
-def check_count(name: str, count: Any, least: int = 1) -> None:
-    if not isinstance(count, int | np.integer) or count < least:
-        raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}.")
-
-
 def read(model: AbstractModel, data: Any, options: DataOptions, packed: bool = True) -> Table:
     """The data on the host, and by default with their sequences end to end."""
     if not isinstance(model, AbstractModel):
         raise TypeError(f"model must be a model such as jh.HMM, not a {type(model).__name__}.")
     if isinstance(data, Sequences):
         raise TypeError("A fit takes the data themselves, and not the result of model.prepare.")
-    table = read_table(data, options, model.event_ndim).on_host()
+    table = model.read(data, options).on_host()
     return table.packed() if packed else table
 
 

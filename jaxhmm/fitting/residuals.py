@@ -34,7 +34,8 @@ def pseudo_residuals(
     streams, (log_likelihood, states) = in_precision_of(data.widest, compute, model, data)
     rng, log_sum, columns = np.random.default_rng(seed), special().logsumexp, {}
     for name, tails in streams.items():
-        weights = states + (tails.others if given == "others" else 0)
+        own = states if tails.at[0].shape[1] == states.shape[1] else _reported(model, states)
+        weights = own + (tails.others if given == "others" else 0)
         share = SHARES.get(ties) or rng.random(len(states))
         with np.errstate(all="ignore"):
             weights = weights - log_sum(weights, -1, keepdims=True)
@@ -46,3 +47,9 @@ def pseudo_residuals(
         # The smaller tail has the digits.
         columns[name] = np.sign(upper - lower) * special().ndtri_exp(np.minimum(lower, upper))
     return log_likelihood, columns
+
+
+def _reported(model: AbstractModel, logs: np.ndarray) -> np.ndarray:
+    """The log-probabilities of the chain's states as those of the user's."""
+    groups = [logs[:, model.reported_states == state] for state in range(model.n_states)]
+    return np.stack([special().logsumexp(group, 1) for group in groups], 1)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
-from jaxhmm.data import DataOptions, Sequences, Table, read_table
+from jaxhmm.data import DataOptions, Sequences, Table
 from jaxhmm.data.reading import is_frame
 from jaxhmm.fitting import summary
 from jaxhmm.fitting.residuals import pseudo_residuals
@@ -139,7 +139,7 @@ class Fit:
             inherited = {
                 k: x for k, x in self._options.items() if is_table or k == "missing_covariates"
             }
-            table = read_table(data, inherited | options, self.model.event_ndim).on_host().packed()
+            table = self.model.read(data, inherited | options).on_host().packed()
             return Rows(self.model.encode(table)[1].in_float64(), table)
         if options:
             raise TypeError(f"{', '.join(options)} would describe other data, but none were given.")

@@ -14,16 +14,19 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxhmm.data import VALUES, DataOptions, Sequences, Table, annotations, read_table
-from jaxhmm.host import namespace, to_rank
+from jaxhmm.host import Frozen, namespace, to_rank
 from jaxhmm.kernels import derivatives
 from jaxhmm.kernels.api import smooth_chain
-from jaxhmm.kernels.chain import Chain, Term, the_row
+from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.jobs import Forward, ForwardResult, SmoothResult, Summary
-from jaxhmm.kernels.paths import NO_STATE, SampleStates, Viterbi, ViterbiResult
+from jaxhmm.kernels.paths import NO_STATE, Viterbi, ViterbiResult
 from jaxhmm.kernels.plan import Schedule
-from jaxhmm.kernels.solve import solve
+from jaxhmm.models import simulation
+from jaxhmm.models.reporting import Folding, fold, renamed
+from jaxhmm.models.simulation import Replicates, Simulation
 from jaxhmm.parameters import Parameter, map_parameters, names, parameters_of
 from jaxhmm.parameters.parameter import Key
+from jaxhmm.parameters.quantities import Quantities
 from jaxhmm.precision import in_precision_of
 
 
@@ -46,12 +49,6 @@ class StreamTails(NamedTuple):
     """Of Pr(X ≤ x) and Pr(X > x)."""
     others: Array | float
     """Of the density of all else that is known of the row."""
-
-
-class Simulation(NamedTuple):
-    states: np.ndarray
-    observations: Any
-    """An array, or for named streams a dict of columns."""
 
 
 class AbstractModel(eqx.Module):
@@ -93,6 +90,63 @@ class AbstractModel(eqx.Module):
     @abc.abstractmethod
     def tails(self, data: Sequences) -> dict[str, StreamTails]:
         """For each stream that has a CDF, by its name."""
+
+    def read(self, data: Any, options: Mapping[str, Any]) -> Table:
+        """Users' data as rows that are steps of the chain."""
+        return read_table(data, options, self.event_ndim)
+
+    @property
+    def reported_states(self) -> np.ndarray | None:
+        """If the chain has more states than the user's, the one that each stands for."""
+        return None
+
+    def reported_moves(self, counts: Any) -> Any:
+        """The expected moves of such a chain, as `[..., N, N]`; None if it cannot tell."""
+        return None
+
+    def enlarged(self) -> Self | None:
+        """If the model has cut its states off at a bound of its own choice, one with a higher.
+
+        A fit goes on with that one until the log-likelihood no longer changes.
+        """
+        return None
+
+    def derived(self) -> list[Quantities]:
+        """What a fit reports beside the parameters."""
+        return []
+
+    def observed_columns(self, data: Sequences) -> dict[str, np.ndarray]:
+        """The observations in packed rows as numbers, with NaN for the missing."""
+        raise NotImplementedError(f"{type(self).__name__} cannot list its observations.")
+
+    def as_written(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Those columns with labels in the place of their numbers."""
+        return columns
+
+    def unobserved(self, data: Sequences) -> Sequences:
+        """The same packed rows with every observation missing."""
+        blank = jax.tree.map(lambda x: np.full(x.shape, np.nan), data.observations)
+        covariates = {name: x for name, x in data.covariates.items() if name != KNOWN_STATES}
+        return dataclasses.replace(data, observations=blank, covariates=covariates)
+
+    def with_observations(self, data: Sequences, key: PRNGKeyArray, states: Array) -> Sequences:
+        """Packed data with each observation that they have drawn anew, given the chain's states."""
+        raise NotImplementedError(f"{type(self).__name__} cannot replicate its data.")
+
+    def replicate(self, key: PRNGKeyArray, data: Sequences, count: int) -> Replicates:
+        """Data sets like these packed ones in their covariates and their missing values.
+
+        It is called with float64 enabled.
+        """
+        data, (first, second) = simulation.one_by_one(data), jax.random.split(key)
+        many = simulation.copies(data, count)
+        path = simulation.draw_path(self.chain(self.unobserved(many)), first)
+        many = self.with_observations(many, second, path)
+        states = renamed(np.array(path), self.reported_states)
+        if KNOWN_STATES in many.covariates:
+            known = simulation.revealed(many.covariates[KNOWN_STATES], states)
+            many = dataclasses.replace(many, covariates=many.covariates | {KNOWN_STATES: known})
+        return Replicates(many, len(data.lengths) * np.arange(count + 1), states)
 
     @property
     def has_extra_term(self) -> bool:
@@ -136,8 +190,12 @@ class AbstractModel(eqx.Module):
         **options: Unpack[DataOptions],
     ) -> ForwardResult:
         """Filter: the probability of each state given the rows so far."""
-        kernel = functools.partial(derivatives.run, Forward(), schedule)
-        result, restore = self._on_chain(kernel, data, options, key)
+
+        def kernel(model: AbstractModel, data: Sequences, key: Key) -> ForwardResult:
+            own = derivatives.run(Forward(), schedule, model.chain(data, key))
+            return own._replace(probs=fold(own.probs, model.reported_states, model.n_states))
+
+        result, restore = self.on_data(kernel, data, options, key)
         return result._replace(probs=restore(result.probs, 0.0))
 
     def smooth(
@@ -153,8 +211,17 @@ class AbstractModel(eqx.Module):
 
         `summary` is a function of one row's probabilities, whose results then take their place.
         """
-        kernel = functools.partial(smooth_chain, schedule=schedule, pairs=False, summary=summary)
-        result, restore = self._on_chain(kernel, data, options, key)
+
+        def kernel(model: AbstractModel, data: Sequences, key: Key) -> SmoothResult:
+            chain, states = model.chain(data, key), model.reported_states
+            if states is None:
+                return smooth_chain(chain, schedule, False, summary)
+            folding = Folding(Frozen.of(states), model.n_states, summary)
+            own = smooth_chain(chain, schedule, False, folding)
+            own = own._replace(transition_counts=model.reported_moves(own.transition_counts))
+            return own if summary else own._replace(probs=own.summary, summary=None)
+
+        result, restore = self.on_data(kernel, data, options, key)
         probs, summaries = jax.tree.map(lambda x: restore(x, 0.0), (result.probs, result.summary))
         return result._replace(probs=probs, summary=summaries)
 
@@ -167,28 +234,43 @@ class AbstractModel(eqx.Module):
         **options: Unpack[DataOptions],
     ) -> ViterbiResult:
         """The most probable path of states."""
-        kernel = functools.partial(derivatives.run, Viterbi(), schedule)
-        result, restore = self._on_chain(kernel, data, options, key)
+
+        def kernel(model: AbstractModel, data: Sequences, key: Key) -> ViterbiResult:
+            own = derivatives.run(Viterbi(), schedule, model.chain(data, key))
+            return own._replace(states=renamed(own.states, model.reported_states))
+
+        result, restore = self.on_data(kernel, data, options, key)
         return result._replace(states=restore(result.states, NO_STATE))
 
-    def simulate(self, data: Any, *, seed: int = 0, **options: Unpack[DataOptions]) -> Simulation:
-        """Draw states and observations: for this many rows, or for each row of these covariates."""
+    def simulate(
+        self,
+        data: Any,
+        *,
+        replicates: int | None = None,
+        seed: int = 0,
+        **options: Unpack[DataOptions],
+    ) -> Simulation:
+        """Draw states and observations: for this many rows, or for each row of these covariates.
+
+        With `replicates`, each array has a first axis of them.
+        """
+        count = 1 if replicates is None else check_count("replicates", replicates)
         if isinstance(data, int | np.integer):
-            data = np.zeros(data)
+            data = np.zeros(check_count("The number of rows", data))
         table = read_table(data, options, None).on_host().packed()
         model, sequences = self.encode_unobserved(table)
-        states, columns = in_precision_of(
-            np.zeros(0), _simulate, model, sequences.in_float64(), seed
-        )
-        columns = {name: table.restore(x, 0) for name, x in columns.items()}
-        return Simulation(table.restore(np.array(states), NO_STATE), columns.get(VALUES, columns))
+        many = simulation.copies(sequences.in_float64(), count)
+        states, columns = in_precision_of(np.zeros(0), _simulate, model, many, seed)
+        restore = functools.partial(simulation.by_replicate, table, count=replicates)
+        columns = {name: restore(x, fill=0) for name, x in columns.items()}
+        return Simulation(restore(np.array(states), fill=NO_STATE), columns.get(VALUES, columns))
 
     def prepare(self, data: Any, **options: Unpack[DataOptions]) -> Sequences:
         """Read and check data once, into a pytree of numbers that the methods take under `jit`.
 
         Results for its rows come in the order of the sequences, with any inserted rows.
         """
-        return self.encode(read_table(data, options, self.event_ndim))[1]
+        return self.encode(self.read(data, options))[1]
 
     def predict(self, name: str, data: Any, **options: Unpack[DataOptions]) -> Any:
         """A parameter's value at each row's covariates, `[rows, states, ...]`.
@@ -255,12 +337,9 @@ class AbstractModel(eqx.Module):
                 raise TypeError(f"Pass {', '.join(options)} to prepare, not with its result.")
             model, restore = self, lambda values, _: values
         else:
-            table = read_table(data, options, self.event_ndim)
+            table = self.read(data, options)
             (model, data), restore = self.encode(table), table.restore
         return in_precision_of(data.widest, kernel, model, data, *others), restore
-
-    def _on_chain(self, kernel: Callable[[Chain], Any], data: Any, options: Any, key: Key) -> Any:
-        return self.on_data(lambda model, *rest: kernel(model.chain(*rest)), data, options, key)
 
     def sequences(self, table: Table, observations: Any, covariates: Any, heads: Any) -> Sequences:
         """Encoded columns, with what the options say of states and weights."""
@@ -274,24 +353,26 @@ KNOWN_STATES = "known states"
 
 
 def _simulate(model: AbstractModel, data: Sequences, seed: int) -> tuple[Array, dict[str, Any]]:
-    """With nothing observed, a path from the posterior is a path of the chain itself."""
     first, second = jax.random.split(jax.random.key(seed))
-    noise = Term(the_row, rows=jax.random.uniform(first, (data.n_rows,)), padding=0.0)
-    states = solve(SampleStates(), "auto", dataclasses.replace(model.chain(data), noise=noise))
-    if (states == NO_STATE).any():
-        raise ValueError("No path of states is possible for so many rows under this model.")
-    return states, collections.OrderedDict(model.draw(second, data, states))  # JAX sorts dicts
+    path = simulation.draw_path(model.chain(data), first)
+    columns = collections.OrderedDict(model.draw(second, data, path))  # JAX sorts plain dicts
+    return renamed(path, model.reported_states), columns
+
+
+def check_count(name: str, count: Any, least: int = 1) -> int:
+    if not isinstance(count, int | np.integer) or count < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}.")
+    return int(count)
 
 
 def check_states(n_states: Any, state_names: Sequence[str] | None) -> tuple[int, Any]:
-    if not isinstance(n_states, int | np.integer) or n_states < 1:
-        raise ValueError(f"n_states must be a whole number from 1 up, not {n_states!r}.")
+    n_states = check_count("n_states", n_states)
     if state_names is None:
-        return int(n_states), None
+        return n_states, None
     named = () if isinstance(state_names, str) else tuple(state_names)
     if not len(set(named)) == len(named) == n_states or not all(isinstance(x, str) for x in named):
         raise ValueError(f"state_names must be {n_states} different strings, not {state_names!r}.")
-    return int(n_states), tuple(map(str, named))
+    return n_states, tuple(map(str, named))
 
 
 def at_least(dtype: np.dtype, tree: Any) -> Any:

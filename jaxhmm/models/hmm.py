@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -17,7 +17,7 @@ from jaxhmm.data.covariates import refuse_own_lags
 from jaxhmm.data.ordering import as_list, is_id
 from jaxhmm.distributions import AbstractDistribution
 from jaxhmm.distributions.streams import Covariates, Streams, at_rows, log_densities, with_known
-from jaxhmm.host import replace
+from jaxhmm.host import replace, to_rank
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.transitions import as_weights
 from jaxhmm.models.base import (
@@ -156,13 +156,47 @@ class HMM(AbstractModel):
             table, tuple(np.full(shape, np.nan) for shape in shapes), encoded | moves, heads
         )
 
-    def draw(self, key: PRNGKeyArray, data: Sequences, states: Array) -> dict[str, Any]:
+    def _drawn(self, key: PRNGKeyArray, data: Sequences, states: Array) -> list[np.ndarray]:
+        return [
+            np.array(_draw(family, jax.random.fold_in(key, k), data, states))
+            for k, family in enumerate(self.streams.families)
+        ]
+
+    def _by_column(self, arrays: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+        """From an array for each stream."""
         columns = {}
-        for k, (name, family) in enumerate(self.streams.items()):
-            x = family.decode(np.array(_draw(family, jax.random.fold_in(key, k), data, states)))
+        for (name, family), x in zip(self.streams.items(), arrays, strict=True):
             names = family.columns_read(name)
-            columns |= dict(zip(names, x.T, strict=True)) if len(names) > 1 else {names[0]: x}
+            is_split = len(names) > 1 and x.ndim > 1
+            columns |= dict(zip(names, x.T, strict=True)) if is_split else {names[0]: x}
         return columns
+
+    def draw(self, key: PRNGKeyArray, data: Sequences, states: Array) -> dict[str, Any]:
+        pairs = zip(self.streams.families, self._drawn(key, data, states), strict=True)
+        return self._by_column(family.decode(x) for family, x in pairs)
+
+    def with_observations(self, data: Sequences, key: PRNGKeyArray, states: Array) -> Sequences:
+        pairs = zip(data.observations, self._drawn(key, data, states), strict=True)
+        drawn = tuple(np.where(np.isnan(old), np.nan, new) for old, new in pairs)
+        return dataclasses.replace(data, observations=drawn)
+
+    def observed_columns(self, data: Sequences) -> dict[str, np.ndarray]:
+        def as_numbers(family: AbstractDistribution, x: np.ndarray) -> np.ndarray:
+            if family.event_ndim is None:  # its rows are a network's inputs
+                (inputs,) = data.covariates[parameters_of(family)[0].name]
+                return inputs + to_rank(x, inputs.ndim)
+            values = family.decode(np.nan_to_num(x))
+            return np.where(np.isnan(x), np.nan, values) if values.dtype.kind in "biuf" else x
+
+        return self._by_column(map(as_numbers, self.streams.families, data.observations))
+
+    def as_written(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        written = dict(columns)
+        for name, family in self.streams.items():
+            if name in columns and family.decode(np.zeros(1)).dtype.kind not in "biuf":
+                labels = family.decode(np.nan_to_num(columns[name])).astype(object)
+                written[name] = np.where(np.isnan(columns[name]), np.array(None), labels)
+        return written
 
     def tails(self, data: Sequences) -> dict[str, StreamTails]:
         tails, each = {}, _tails(self.streams.families, data)
