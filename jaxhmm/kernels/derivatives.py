@@ -2,7 +2,7 @@
 
 The log-likelihood has its own rule, the `Gradient` job. Everything else, the Hessian included, is
 differentiated through the same job run in logarithms on the sequential schedule, where no chunk's
-guess can reach a derivative.
+guess can reach a derivative. `hessian.py` has a faster way for a caller on the host.
 """
 
 import functools
@@ -63,20 +63,29 @@ _log_likelihood = jax.custom_jvp(_value, nondiff_argnums=(0, 1))
 
 @functools.partial(_log_likelihood.defjvp, symbolic_zeros=True)
 def _(total: bool, schedule: Schedule, primals: tuple[Chain], tangents: tuple[Chain]) -> PyTree:
-    (chain,), perturbed = primals, _perturbed(tangents[0])
+    (chain,), (tangent,) = primals, tangents
+    each, gradient = run(gradient_job(tangent, total), schedule, chain)
+    return sum_in_stages(each, 0) if total else each, along(chain, tangent, gradient, total)
+
+
+def gradient_job(tangent: Chain, total: bool) -> Gradient:
+    """For the leaves that a tangent perturbs."""
+    perturbed = _perturbed(tangent)
     if perturbed.weights:
         raise TypeError(
             "weights cannot be differentiated. Multiply each sequence's result instead."
         )
-    each, gradient = run(Gradient(tuple(jax.tree.leaves(perturbed)), total), schedule, chain)
+    return Gradient(tuple(jax.tree.leaves(perturbed)), total)
+
+
+def along(chain: Chain, tangent: Chain, gradient: list[Array], total: bool) -> Array:
+    """The derivative along a tangent, for each sequence or for their total."""
     padded_lengths = chain.lengths if chain.offsets is None else None
-    change = _along(total, padded_lengths, gradient, eqx.filter(tangents[0], perturbed))
-    return sum_in_stages(each, 0) if total else each, change
+    return _along(total, padded_lengths, gradient, eqx.filter(tangent, _perturbed(tangent)))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _along(total: bool, lengths: Array | None, gradient: list[Array], tangent: Chain) -> Array:
-    """The derivative along a tangent, for each sequence or for their total."""
     first_axis = int(tangent.batch is not None and not total)
 
     def without_padding(term: Term) -> Term:

@@ -50,6 +50,7 @@ class Filtered(NamedTuple):
     buffers: PyTree
     sums: PyTree
     settled: Bool[Array, ""] | bool
+    gaps: Array | None
 
     def is_wasted(self, _: PyTree) -> Bool[Array, ""]:
         """Whether a second pass over these results is hopeless, whatever its own sums."""
@@ -137,9 +138,9 @@ class Filter:
             return arithmetic.gives_up and jnp.isnan(sums[0]).any()
 
         recursion = Recursion(visit, Vectors(arithmetic), self.first_message(), hopeless=hopeless)
-        buffers, sums, settled = sweep(lanes, recursion, buffers)
+        buffers, sums, settled, gaps = sweep(lanes, recursion, buffers)
         total, sums = lanes.per_sequence(sums)
-        return Filtered(total, buffers, sums, settled)
+        return Filtered(total, buffers, sums, settled, gaps)
 
     def run_and_recall(
         self, select: Callable[[Block], PyTree], keep: bool

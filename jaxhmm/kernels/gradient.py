@@ -75,15 +75,16 @@ class Gradient(AbstractJob):
                 if pooled
                 else (sums, {})
             )
-            return Outcome(
-                smoothed.buffers, (smoothed.log_likelihood, own), smoothed.settled, shared
-            )
+            per_sequence = smoothed.log_likelihood, own, smoothed.gaps
+            return Outcome(smoothed.buffers, per_sequence, smoothed.settled, shared)
 
         buffers = {name: pullback.row_buffers(chain) for name, pullback in varying.items()}
         by_rows = buffers.get("emissions")
         has_room = chain.emissions.function is the_row and isinstance(by_rows, jax.Array)
         room = "emissions" if has_room else None
-        rows, (log_likelihood, own), settled, shared = over_groups(chain, plan, group, buffers)
+        rows, (log_likelihood, own, gaps), settled, shared = over_groups(
+            chain, plan, group, buffers
+        )
         weighted = chain.weighted(log_likelihood)
         sums, possible = own | shared, weighted != -jnp.inf
         possible = possible.all(keepdims=True) if pooled else possible
@@ -91,7 +92,7 @@ class Gradient(AbstractJob):
             pullback.finish(sums[name], rows.get(name), possible, self.total)
             for name, pullback in pullbacks.items()
         ]
-        return Answer((weighted, jax.tree.leaves(gradients)), log_likelihood, settled)
+        return Answer((weighted, jax.tree.leaves(gradients)), log_likelihood, settled, gaps)
 
 
 @dataclasses.dataclass(frozen=True)

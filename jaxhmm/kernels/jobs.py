@@ -88,7 +88,7 @@ class Forward(AbstractJob):
                     probs, block.inputs.block, arithmetic.to_linear(block.filtered)
                 ), last
 
-            log_likelihood, probs, last, settled = forward.run(record, probs)
+            log_likelihood, probs, last, settled, _ = forward.run(record, probs)
             return Outcome(probs, (log_likelihood, last), settled)
 
         buffer = chain.row_buffer(chain.n_states)
@@ -120,7 +120,7 @@ class Backward(AbstractJob):
                 rows = (arithmetic.to_log(block.predicted), log_scales)
                 return lanes.write(buffers, block.inputs.block, rows), mirror.at_last_row(block)
 
-            total, buffers, first_row, settled = mirror.run(record, buffers)
+            total, buffers, first_row, settled, _ = mirror.run(record, buffers)
             initial = lanes.split(Log().encode(lanes.evaluate(chain.initial)))[..., 0]
             total += jnp.where(lanes.lengths > 0, Log().sum(initial + first_row.T), 0)
             return Outcome(buffers, total, settled)
@@ -220,7 +220,7 @@ class OwnRowLeftOut(AbstractJob):
                 return lanes.write(predicted, block.inputs.block, block.predicted), None
 
             forward = Filter(lanes, arithmetic)
-            log_likelihood, predicted, _, settled = forward.run(record, buffers["predicted"])
+            log_likelihood, predicted, _, settled, _ = forward.run(record, buffers["predicted"])
             if not self.only_earlier:
                 later = {"beta": buffers["beta"]}
                 smoothed = smooth_group(forward, lambda own: ({"beta": own.beta}, None), later)

@@ -33,6 +33,10 @@ class AbstractMessages(eqx.Module):
     @abc.abstractmethod
     def compose(self, earlier: Array, later: Array) -> Array: ...
 
+    def gap(self, x: Array, y: Array) -> Array:
+        """The difference of two messages that agree, in relative terms."""
+        raise NotImplementedError
+
     def rescale(self, so_far: Array, log_scales: Array) -> Array:
         """Add a block's scales to those of the basis so far."""
         return so_far
@@ -54,10 +58,15 @@ class Vectors(AbstractMessages):
     def guess(self, like: Array) -> Array:
         return jnp.full_like(like, self.arithmetic.one)
 
+    def _comparable(self, x: Array) -> Array:
+        return self.arithmetic.divide(x, self.arithmetic.sum(x)) if self.up_to_a_factor else x
+
     def agree(self, x: Array, y: Array) -> Bool[Array, "... lanes"]:
-        if self.up_to_a_factor:
-            x, y = (self.arithmetic.divide(v, self.arithmetic.sum(v)) for v in (x, y))
-        return self.arithmetic.agree(x, y)
+        return self.arithmetic.agree(self._comparable(x), self._comparable(y))
+
+    def gap(self, x: Array, y: Array) -> Array:
+        logs = [self.arithmetic.to_log(self._comparable(message)) for message in (x, y)]
+        return jnp.where(y == self.arithmetic.zero, 0, logs[0] - logs[1])
 
     def basis(self, like: Array) -> Array:
         n_states = len(like)

@@ -67,6 +67,8 @@ class Plan:
     """Whether a step is bound by its passes over the states, of which there are very many."""
     is_transposable: bool = False
     """Whether every block is visited, however early the rows end."""
+    has_tangents: bool = False
+    """Whether derivatives are carried forwards with the messages."""
 
     @property
     def lanes(self) -> int:
@@ -118,8 +120,8 @@ def _wide_plan(chain: Chain, schedule: Schedule, budget: Budget) -> Plan:
     return Plan(schedule, 1, chunks, blocks, steps, can_store=False, is_wide=True)
 
 
-def make_plan(chain: Chain, schedule: Schedule) -> Plan:
-    """Lay out a chain for a schedule."""
+def make_plan(chain: Chain, schedule: Schedule, copies: int = 1) -> Plan:
+    """Lay out a chain for a schedule, with room for this many `copies` of each array."""
     if schedule not in get_args(Schedule):
         raise ValueError(f"schedule must be one of {get_args(Schedule)}, not {schedule!r}.")
     n_steps, n_states, n_sequences = chain.n_steps, chain.n_states, chain.n_sequences
@@ -129,6 +131,7 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
 
     on_cpu = jax.default_backend() == "cpu"
     budget = CPU if on_cpu else ACCELERATOR
+    budget = budget._replace(block=budget.block // copies, storage=budget.storage // copies)
     if chain.is_structured and schedule == "associative":
         raise ValueError(
             'schedule="associative" multiplies N × N matrices, so it needs a dense transition. '
@@ -183,6 +186,12 @@ def make_plan(chain: Chain, schedule: Schedule) -> Plan:
 def exact_plan(chain: Chain, plan: Plan) -> Plan:
     """What to run where a plan's guesses fail."""
     return make_plan(chain, "sequential") if plan.schedule == "chunked" else plan
+
+
+def tangent_plan(chain: Chain, schedule: Schedule, directions: int) -> Plan:
+    """For derivatives in forward mode, which need no transposition and so may use any loop."""
+    plan = make_plan(chain, schedule, directions)
+    return dataclasses.replace(plan, has_tangents=True, stepwise=False)
 
 
 def differentiable_plan(chain: Chain) -> Plan:

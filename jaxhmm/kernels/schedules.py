@@ -33,6 +33,8 @@ class Sweep(NamedTuple):
     buffers: PyTree
     sums: PyTree
     settled: Bool[Array, ""] | bool
+    gaps: Array | None = None
+    """By how much two runs differed where they met. Its derivative tells if theirs met too."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,6 +116,10 @@ def _guess_and_repair(lanes: Lanes, recursion: Recursion, start: Visit) -> Sweep
         visited = turn // n_stretches * lanes.blocks + edges[turn % n_stretches]
         return visited < lanes.blocks + lanes.plan.repaired_blocks
 
+    def in_padding(stretch: Array) -> Bool[Array, " lanes"]:
+        boundary = lanes.blocks - edges[stretch] if recursion.reverse else edges[stretch]
+        return lanes.remaining(boundary)[0] <= 0
+
     class State(NamedTuple):
         turn: Array
         message: Array
@@ -130,9 +136,7 @@ def _guess_and_repair(lanes: Lanes, recursion: Recursion, start: Visit) -> Sweep
         sums = jax.tree.map(lambda kept, new: kept.at[this].set(new), state.sums, done.sums)
         message = jnp.where(following, done.message, _hand_over(lanes, recursion, done.message))
 
-        boundary = lanes.blocks - edges[following] if recursion.reverse else edges[following]
-        in_padding = lanes.remaining(boundary)[0] <= 0
-        met = jnp.all(recursion.messages.agree(message, entries[following]) | in_padding)
+        met = jnp.all(recursion.messages.agree(message, entries[following]) | in_padding(following))
         settled = (met & (state.turn + 1 >= n_stretches)) | recursion.hopeless(done.sums)
         return State(state.turn + 1, message, done.buffers, entries, sums, settled)
 
@@ -146,7 +150,13 @@ def _guess_and_repair(lanes: Lanes, recursion: Recursion, start: Visit) -> Sweep
         run_stretch,
         State(jnp.int32(0), guess, start.buffers, entries, sums, jnp.bool(False)),
     )
-    return Sweep(end.buffers, jax.tree.map(lambda x: x.sum(0), end.sums), end.settled)
+    gaps = None
+    if lanes.plan.has_tangents:
+        last = end.turn % n_stretches
+        gaps = jnp.where(
+            in_padding(last), 0, recursion.messages.gap(end.message, end.entries[last])
+        )
+    return Sweep(end.buffers, jax.tree.map(lambda x: x.sum(0), end.sums), end.settled, gaps)
 
 
 def _exact_entries(lanes: Lanes, recursion: Recursion, buffers: PyTree) -> Array:

@@ -71,6 +71,8 @@ class Smoothed(NamedTuple):
     """With a first axis of sequences, or of length 1 if they were pooled."""
     first_probs: Float[Array, "group states"]
     settled: Bool[Array, ""] | bool
+    gaps: PyTree
+    """Those of both sweeps, with a first axis of sequences."""
 
 
 def smooth_group(
@@ -130,13 +132,15 @@ def smooth_group(
 
     messages = Vectors(arithmetic, up_to_a_factor=True)
     recursion = Recursion(visit, messages, messages.guess(first), True, forward_pass.is_wasted)
-    buffers, (first_probs, leaked, sums), settled = sweep(lanes, recursion, buffers)
+    buffers, (first_probs, leaked, sums), settled, gaps = sweep(lanes, recursion, buffers)
     first_probs, leaked = lanes.per_sequence((first_probs, leaked))
 
     settled &= forward_pass.settled
     exact = settled & (leaked <= arithmetic.noise(leaked.dtype) / 2)
     log_likelihood = jnp.where(exact, forward_pass.log_likelihood, jnp.nan)
-    return Smoothed(log_likelihood, buffers, jax.tree.map(by_group, sums), first_probs, settled)
+    sums = jax.tree.map(by_group, sums)
+    gaps = jax.tree.map(lambda x: jnp.moveaxis(lanes.split(x), -2, 0), (forward_pass.gaps, gaps))
+    return Smoothed(log_likelihood, buffers, sums, first_probs, settled, gaps)
 
 
 def _filter(

@@ -27,6 +27,8 @@ class Answer(NamedTuple):
     log_likelihood: Float[Array, " sequences"]
     """NaN where the arithmetic cannot vouch for the result."""
     settled: Bool[Array, ""] | bool
+    gaps: PyTree = ()
+    """Where chunks met, if the plan has tangents: see `Sweep`."""
 
 
 class AbstractJob(eqx.Module):
@@ -43,14 +45,16 @@ class Attempt(NamedTuple):
     result: PyTree
     unsettled: Bool[Array, ""]
     in_doubt: Bool[Array, ""]
+    gaps: list[Array]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def attempt(job: AbstractJob, plan: Plan, arithmetic: AbstractArithmetic, chain: Chain) -> Attempt:
-    result, log_likelihood, settled = job(chain.cast(), plan, arithmetic)
+    result, log_likelihood, settled, gaps = job(chain.cast(), plan, arithmetic)
     if chain.batch is None:
         result = jax.tree.map(lambda x: x[0], result)
-    return Attempt(result, jnp.logical_not(settled), jnp.isnan(log_likelihood).any())
+    in_doubt = jnp.isnan(log_likelihood).any()
+    return Attempt(result, jnp.logical_not(settled), in_doubt, jax.tree.leaves(gaps))
 
 
 def _retry(needed: Bool[Array, ""], first: Attempt, second: Callable[[], Attempt]) -> Attempt:
