@@ -16,8 +16,6 @@ from jaxhmm.fitting.search import search
 from jaxhmm.fitting.verdict import Verdicts
 from jaxhmm.models import AbstractModel
 
-NEGLIGIBLE_CHANGE = 1e-6  # in the log-likelihood
-
 Model = TypeVar("Model", bound=AbstractModel)
 
 
@@ -67,14 +65,10 @@ def fit(
 def _fit_table(model: AbstractModel, table: Table, settings: Settings) -> Fit:
     """A model that has cut its states off at a bound is enlarged until that no longer matters."""
     problem = Problem.of(model, table, settings)
-    rows = Rows(problem.copied_data(), table.without_columns())
-    result = Verdicts(problem, search(problem)).fit(0, rows)
-    larger = result.model.enlarged()
+    verdicts = Verdicts(problem, search(problem))
+    result = verdicts.fit(0, Rows(problem.copied_data(), table.without_columns()))
+    larger = result.model.enlarged(problem.data)
     if larger is None:
-        return result
-    change = larger.log_likelihood(larger.encode(table)[1].in_float64())
-    change -= result.model.log_likelihood(rows.sequences)
-    if abs(change) < NEGLIGIBLE_CHANGE:
         return result
     checkpoint = settings.checkpoint and f"{settings.checkpoint}+"
     return _fit_table(

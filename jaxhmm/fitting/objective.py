@@ -95,6 +95,7 @@ class Likelihood(AbstractObjective):
         If they are only a `share` of the data, the priors count as much.
         """
         dtype = self.longest_step.dtype
+        data, ends = self.coordinates.template.distinct(data, ends)
 
         def per_dataset(per_sequence: np.ndarray) -> np.ndarray:
             return np.add.reduceat(per_sequence, ends[:-1])

@@ -120,7 +120,7 @@ class Problem:
 
     def copied_data(self) -> Sequences:
         """In float64, and out of the reach of later changes to the user's arrays."""
-        if self.settings.precision != np.float64:
+        if self.settings.precision != np.float64 or self.model.merges_sequences:
             return self.data.map_rows(lambda x: np.array(x, np.float64))
         observations, covariates = self.objective.datasets.rows
         values = tuple(own[0] if isinstance(own, tuple) else own for own in observations)

@@ -46,7 +46,7 @@ def draw_starts(
     n_datasets, model = len(ends) - 1, seeds[0]
     starts, datasets = np.divmod(np.arange(count * n_datasets), n_datasets)
     if not isinstance(model, HMM):
-        points = _jittered(coordinates, filled(model), starts > 0, rng)
+        points = _jittered(coordinates, filled(model.with_guesses(data)), starts > 0, rng)
         return points.reshape(count, n_datasets, -1)
 
     size = np.clip(SAMPLED_ROWS // len(starts), FEWEST_ROWS, MOST_ROWS)

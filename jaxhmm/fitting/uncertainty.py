@@ -106,6 +106,7 @@ class Uncertainty:
                 f"not {coordinates.size:,}."
             )
         self._point = coordinates.vector(model)
+        data = model.distinct(data, np.array([0, len(data.lengths)]))[0]
         with jax.enable_x64(True):
             information = np.asarray(
                 _information(coordinates.anonymous(), data, self._point, penalty)

@@ -54,14 +54,16 @@ class Verdicts:
                 point.astype(optima.points.dtype), dataset, model.state_names
             )
         log_prior, was_run = problem.log_prior(model), optima.statuses != Status.NOT_NEEDED
+        message = MESSAGES[status].format(evaluations=optima.evaluations[best], collapsed=collapsed)
+        doubt = model.doubt(rows.sequences)
         return Fit(
             model,
             float(optima.values[best]) - log_prior,
             log_prior,
             problem.n_params,
             problem.n_observations[dataset].item(),
-            status == Status.CONVERGED,
-            MESSAGES[status].format(evaluations=optima.evaluations[best], collapsed=collapsed),
+            status == Status.CONVERGED and doubt is None,
+            doubt or message,
             optima.values[was_run],
             tuple(str(Status(status)) for status in optima.statuses[was_run]),
             optima.histories[best, : optima.evaluations[best]].copy(),

@@ -5,7 +5,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, ClassVar, NamedTuple, Self, Unpack
 
 import equinox as eqx
 import jax
@@ -60,6 +60,8 @@ class AbstractModel(eqx.Module):
     n_states: eqx.AbstractVar[int]
     state_names: eqx.AbstractVar[tuple[str, ...] | None]
 
+    merges_sequences: ClassVar[bool] = False
+
     # What a model defines
 
     @property
@@ -104,15 +106,24 @@ class AbstractModel(eqx.Module):
         """The expected moves of such a chain, as `[..., N, N]`; None if it cannot tell."""
         return None
 
-    def enlarged(self) -> Self | None:
-        """If the model has cut its states off at a bound of its own choice, one with a higher.
-
-        A fit goes on with that one until the log-likelihood no longer changes.
-        """
+    def doubt(self, data: Sequences) -> str | None:
+        """Why a fit to packed data that ends at these values must not count as converged."""
         return None
 
-    def derived(self) -> list[Quantities]:
-        """What a fit reports beside the parameters."""
+    def enlarged(self, data: Sequences) -> Self | None:
+        """If a bound on its states, which it chose, moves the fit: the model with a higher one."""
+        return None
+
+    def with_guesses(self, data: Sequences) -> Self:
+        """With start values from packed data in the place of those that were left out."""
+        return self
+
+    def distinct(self, data: Sequences, ends: np.ndarray) -> tuple[Sequences, np.ndarray]:
+        """Packed data sets with their equal sequences as one, if the model `merges_sequences`."""
+        return data, ends
+
+    def derived(self, data: Sequences) -> list[Quantities]:
+        """What a fit to these packed data reports beside the parameters. They may be traced."""
         return []
 
     def observed_columns(self, data: Sequences) -> dict[str, np.ndarray]:
