@@ -41,6 +41,12 @@ class Table:
     """Columns that are already in order."""
     whole: "Table | None" = None
     """The list of sequences that it is a part of, in which the user finds its rows."""
+    visits: "Table | None" = None
+    """If the input has several rows for each step: the same sequences, `n_visits` times as long."""
+
+    @property
+    def n_visits(self) -> int:
+        return 1 if self.visits is None else self.visits.n_steps // self.n_steps
 
     @property
     def is_padded(self) -> bool:
@@ -164,13 +170,17 @@ class Table:
             options=options,
             whole=self if self.source is None else self.whole,
             computed={name: cells[rows] for name, cells in self.computed.items()},
+            visits=self.visits and self.visits.only(sequences),
             **shape,
         )
 
     def without_columns(self) -> "Table":
         """All that is needed to find the way back to the input."""
         options = {name: x for name, x in self.options.items() if name in READING_OPTIONS}
-        return dataclasses.replace(self, columns={}, computed={}, options=options, whole=None)
+        visits = self.visits and self.visits.without_columns()
+        return dataclasses.replace(
+            self, columns={}, computed={}, options=options, whole=None, visits=visits
+        )
 
     def by_itself(self) -> "Table":
         """The same, as if the input had had no rows but these."""
@@ -180,7 +190,10 @@ class Table:
             np.argsort(self.source[is_given], kind="stable"), kind="stable"
         )
         return dataclasses.replace(
-            self.without_columns(), source=source, input_shape=(int(is_given.sum()),)
+            self.without_columns(),
+            source=source,
+            input_shape=(int(is_given.sum()),),
+            visits=self.visits and self.visits.by_itself(),
         )
 
     def packed(self) -> "Table":
@@ -197,6 +210,8 @@ class Table:
 
     def restore(self, values: Any, fill: float) -> Any:
         """Results for each row, in the input's order and shape."""
+        if self.visits is not None:
+            return self.visits.restore(values.repeat(self.n_visits, 0), fill)
         if self.source is None:
             return values
         rows = np.full(math.prod(self.input_shape), -1)

@@ -1,8 +1,7 @@
-"""Calling a user's function of the parameters and one row, and giving it what it reads."""
+"""Calling a function of the parameters and one row, and finding out what it reads."""
 
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,11 +11,11 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxhmm.data import VALUES, Table, covariates
-from jaxhmm.host import namespace, replace, to_rank
+from jaxhmm.host import replace
 from jaxhmm.kernels.transitions import Logits, as_operator
 from jaxhmm.operators.weights import LARGEST_ROW_SUM
 from jaxhmm.parameters import Parameter, names
-from jaxhmm.parameters.predictor import Predictor, with_lane
+from jaxhmm.parameters.predictor import Evaluated, Predictor, with_lane
 from jaxhmm.precision import is_traced
 
 DENSITY = "log_density"
@@ -40,7 +39,22 @@ class Values:
             self._read[name] = self._look_up(name)
         return self._read[name]
 
-    __getattr__ = __getitem__
+    def __getattr__(self, name: str) -> Any:
+        return self[name]
+
+
+class ParameterValues(Values):
+    """On the natural scale."""
+
+    def __getitem__(self, name: str) -> Any:
+        return jnp.asarray(super().__getitem__(name).value)
+
+    def log_of(self, name: str) -> Any:
+        """For a probability the pair log p, log(1 - p); for ones that sum to 1, their logarithms.
+
+        They are exact even where p rounds to 0 or 1.
+        """
+        return jax.tree.map(jnp.asarray, super().__getitem__(name).working)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,22 +64,35 @@ class RowFunction:
     function: Callable[..., Any]
     is_bare: bool
     """Whether the data are an array, whose row the function gets as it is."""
+    by_visit: tuple[str, ...] = ()
+    """The parameters that it gets with a first axis of visits."""
+    n_visits: int = 0
 
     def arguments(self, params: PyTree, row: PyTree) -> tuple[Values, Any]:
         columns, varying = row
 
-        def value(name: str) -> Any:
+        def evaluate(name: str) -> Evaluated:
             names.check_known("parameter that this function can read named", name, params)
-            own = params[name]
+            own, is_by_visit = params[name], name in self.by_visit
             if not isinstance(own, Predictor):
-                return jnp.asarray(own.value)
-            working = with_lane(own).at(jax.tree.map(lambda x: x[None, ..., None], varying[name]))
-            return own.spec.natural(jax.tree.map(lambda x: x[0, ..., 0], working))
+                return _repeated(own, self.n_visits) if is_by_visit else own
+            at = functools.partial(_evaluated_at, own)
+            return (jax.vmap(at) if is_by_visit else at)(varying[name])
 
-        return Values(value), columns.get(VALUES) if self.is_bare else Values(columns.__getitem__)
+        cells = columns.get(VALUES) if self.is_bare else Values(columns.__getitem__)
+        return ParameterValues(evaluate), cells
 
     def __call__(self, params: PyTree, row: PyTree) -> Any:
         return self.function(*self.arguments(params, row))
+
+
+def _evaluated_at(predictor: Predictor, covariates: PyTree) -> Evaluated:
+    working = with_lane(predictor).at(jax.tree.map(lambda x: x[None, ..., None], covariates))
+    return Evaluated(jax.tree.map(lambda x: x[0, ..., 0], working), predictor.spec)
+
+
+def _repeated(evaluated: Evaluated, count: int) -> Evaluated:
+    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), evaluated)
 
 
 def find_needs(
@@ -74,16 +101,18 @@ def find_needs(
     table: Table,
     n_states: int,
     is_bare: bool,
+    by_visit: tuple[str, ...],
 ) -> dict[str, Needs]:
     """Call each function once, on the first row and the values given, and check what it gives."""
     by_name = {parameter.name: parameter for parameter in parameters}
 
-    def value(name: str) -> Any:
+    def evaluate(name: str) -> Evaluated:
         names.check_known("parameter", name, by_name)
         own = by_name[name]
         if own.coefficients is None:
             own = replace(own, coefficients=np.zeros(own.layout.n_free))
-        return jnp.asarray(replace(own, effects=()).value)
+        constant = Evaluated(replace(own, effects=()).working, own.spec)
+        return _repeated(constant, table.n_visits) if name in by_visit else constant
 
     def first_cell(name: str) -> Any:
         column = covariates.numbers(table, name)
@@ -91,7 +120,7 @@ def find_needs(
 
     needs = {}
     for part, function in functions.items():
-        p, row = Values(value), Values(first_cell)
+        p, row = ParameterValues(evaluate), Values(first_cell)
         bare = first_cell(VALUES) if is_bare and part == DENSITY else None
         _check(part, function(p, bare if is_bare else row), n_states)
         varying = tuple(name for name in p._read if by_name[name].effects)
@@ -100,68 +129,6 @@ def find_needs(
         if parameter.effects and not any(name in need.varying for need in needs.values()):
             raise ValueError(f"{name} changes from row to row, but none of the functions reads it.")
     return needs
-
-
-class Encoded(NamedTuple):
-    parameters: tuple[Parameter, ...]
-    """Once their formulas have seen the data."""
-    marks: Any
-    """0 in the rows that are observed, and NaN in the others."""
-    by_function: dict[str, tuple[dict[str, Any], dict[str, Any]]]
-    """The columns that each reads, and the covariates of its parameters."""
-
-
-def encode_rows(
-    needs: dict[str, Needs],
-    parameters: dict[str, Parameter],
-    table: Table,
-    observations: tuple[str, ...],
-) -> Encoded:
-    observed = {name: table.numbers(name) for name in observations}
-    reads = {name: p.read(table) for name, p in parameters.items() if p.effects}
-    columns = {
-        part: {name: covariates.numbers(table, name) for name in need.columns}
-        for part, need in needs.items()
-    }
-    columns[DENSITY] = {name: x for name, x in columns[DENSITY].items() if name not in observed}
-
-    inputs = [
-        columns[DENSITY],
-        *(read.values for name in needs[DENSITY].varying for read in reads[name]),
-    ]
-    skipped = covariates.skipped_rows(table, functools.reduce(operator.or_, inputs), observations)
-    is_seen = functools.reduce(operator.or_, [table.any_in_row(x == x) for x in observed.values()])
-    used = {
-        DENSITY: table.is_real & is_seen & ~skipped,
-        "transition": table.is_real & ((table.position > 0) | ("initial" not in needs)),
-        "initial": table.is_real & (table.position == 0),
-    }
-
-    encoded = {}
-    for name, own in reads.items():
-        anywhere = functools.reduce(
-            operator.or_, [used[part] for part in needs if name in needs[part].varying]
-        )
-        parameters[name], encoded[name] = parameters[name].encode(table, own, anywhere)
-    rows = {}
-    for part, need in needs.items():
-        for name, column in columns[part].items():
-            covariates.check_present(table, name, column, used[part])
-        own = columns[part] | (observed if part == DENSITY else {})
-        filled = {name: _with_stand_in(column, used[part]) for name, column in own.items()}
-        rows[part] = filled, {name: encoded[name] for name in need.varying}
-
-    dtype = jnp.promote_types(np.result_type(*(x.dtype for x in observed.values())), np.float32)
-    marks = namespace(used[DENSITY]).where(used[DENSITY], 0, np.nan).astype(dtype)
-    return Encoded(tuple(parameters.values()), marks, rows)
-
-
-def _with_stand_in(column: Any, used: Any) -> Any:
-    """With a row that is used in the place of each that is not, so that no gradient meets a NaN."""
-    xp = namespace(column, used)
-    used = xp.broadcast_to(used, column.shape[: used.ndim])
-    first = column.reshape(-1, *column.shape[used.ndim :])[xp.argmax(used)]
-    return xp.where(to_rank(used, column.ndim), column, xp.where(used.any(), first, 1))
 
 
 def _check(part: str, value: Any, n_states: int) -> None:
