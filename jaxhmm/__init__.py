@@ -33,7 +33,7 @@ from jaxhmm.distributions import (
     ZeroInflated,
     supports,
 )
-from jaxhmm.fitting import Fit, Fits, Minibatch, fit, fit_each, initialize
+from jaxhmm.fitting import Fit, Fits, Minibatch, compare, fit, fit_each, initialize, pool
 from jaxhmm.kernels.api import backward, forward, log_likelihood, sample_states, smooth, viterbi
 from jaxhmm.kernels.online import FilterState, forward_online
 from jaxhmm.kernels.rowwise import PerRow
@@ -103,6 +103,7 @@ __all__ = [
     "ZeroInflated",
     "backward",
     "column",
+    "compare",
     "fit",
     "fit_each",
     "fixed",
@@ -113,6 +114,7 @@ __all__ = [
     "network",
     "param",
     "partition",
+    "pool",
     "sample_states",
     "smooth",
     "stationary",

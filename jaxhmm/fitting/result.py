@@ -1,20 +1,32 @@
 """The result of a fit."""
 
+import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
-from jaxhmm.data import DataOptions, Sequences, Table
+from jaxhmm.data import DataOptions, Sequences, Table, read_table
 from jaxhmm.data.reading import is_frame
-from jaxhmm.fitting import summary
+from jaxhmm.fitting import checks, decoding, summary
+from jaxhmm.fitting.bootstrap import Bootstrap, bootstrap
+from jaxhmm.fitting.decoding import check_possible
+from jaxhmm.fitting.fingerprint import fingerprint
+from jaxhmm.fitting.forecast import Forecast, forecast
+from jaxhmm.fitting.intervals import Band, Estimated, wald_table
+from jaxhmm.fitting.prediction import predict
+from jaxhmm.fitting.problem import Problem, Settings
+from jaxhmm.fitting.profile import Profile, profile
+from jaxhmm.fitting.replication import simulate_like
 from jaxhmm.fitting.residuals import pseudo_residuals
-from jaxhmm.fitting.uncertainty import Uncertainty
+from jaxhmm.fitting.uncertainty import Uncertainty, measure_of, reported
 from jaxhmm.kernels.paths import NO_STATE
 from jaxhmm.models import AbstractModel
+from jaxhmm.models.relabelling import Relabelling
+from jaxhmm.models.simulation import Simulation, by_replicate
 from jaxhmm.optimizers.multistart import AGREEMENT
 
 if TYPE_CHECKING:
@@ -26,6 +38,17 @@ class Rows(NamedTuple):
 
     sequences: Sequences
     table: Table
+
+
+class Kept(NamedTuple):
+    """What a fit without its data still knows of them."""
+
+    fingerprint: np.ndarray | None = None
+    uncertainty: Uncertainty | None = None
+    reported: list[Estimated] | None = None
+
+
+NOTHING_KEPT = Kept()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,6 +77,7 @@ class Fit:
     _rows: Rows | None
     _options: dict[str, Any]
     _penalty: Any = None
+    _kept: Kept = NOTHING_KEPT
 
     @property
     def aic(self) -> float:
@@ -73,19 +97,7 @@ class Fit:
         reported = self.log_likelihood + self.log_prior
         return int(np.sum(np.abs(self.start_log_likelihoods - reported) < AGREEMENT))
 
-    def viterbi(self, data: Any = None, **options: Unpack[DataOptions]) -> np.ndarray:
-        """The most probable path, one state for each row."""
-        sequences, table = self._read(data, options)
-        result = self.model.viterbi(sequences)
-        _check_possible(result.log_prob, table)
-        return table.restore(np.array(result.states), NO_STATE)
-
-    def state_probs(self, data: Any = None, **options: Unpack[DataOptions]) -> np.ndarray:
-        """Each state's probability at each row, given all the rows of its sequence."""
-        sequences, table = self._read(data, options)
-        result = self.model.smooth(sequences)
-        _check_possible(result.log_likelihood, table)
-        return table.restore(np.array(result.probs), 0.0)
+    # Uncertainty
 
     def estimates(
         self, of: Callable[[Any], Any] | None = None, level: float = 0.95
@@ -99,13 +111,82 @@ class Fit:
                 is then of those, by the delta method.
             level: The intervals' coverage.
         """
-        if not 0 < level < 1:
-            raise ValueError(f"level must lie between 0 and 1, not {level!r}.")
-        return self._uncertainty.table(of, level)
+        return wald_table(self._estimated(of), level)
 
-    @functools.cached_property
-    def _uncertainty(self) -> Uncertainty:
-        return Uncertainty(self.model, self._read(None, {}).sequences, self._penalty)
+    def profile(
+        self, name: str, of: Callable[[Any], Any] | None = None, level: float = 0.95
+    ) -> Profile:
+        """The profile likelihood and its interval, for one row of `estimates(of)`.
+
+        Use it near a boundary, or where the likelihood is lopsided.
+        """
+        problem = Problem.of_sequences(self.model, self._read(None, {}).sequences, self._refitting)
+        maximum = self.model.log_likelihood(problem.data) + problem.log_prior(self.model)
+        return profile(problem, float(maximum), measure_of(of), self._estimated(of), name, level)
+
+    def bootstrap(self, replicates: int = 200, *, seed: int = 0) -> Bootstrap:
+        """Fit data sets that are simulated with the fitted data's covariates and gaps."""
+        data = self._read(None, {}).sequences
+        return bootstrap(self.model, data, self._refitting, replicates, seed)
+
+    # Decoding
+
+    def viterbi(self, data: Any = None, **options: Unpack[DataOptions]) -> np.ndarray:
+        """The most probable path, one state for each row."""
+        rows = self._read(data, options)
+        return rows.table.restore(self._path(rows), NO_STATE)
+
+    def state_probs(self, data: Any = None, **options: Unpack[DataOptions]) -> np.ndarray:
+        """Each state's probability at each row, given all the rows of its sequence."""
+        rows = self._read(data, options)
+        return rows.table.restore(self._probs(rows), 0.0)
+
+    def local_decoding(self, data: Any = None, **options: Unpack[DataOptions]) -> np.ndarray:
+        """The most probable state of each row by itself. Together they may be no possible path."""
+        rows = self._read(data, options)
+        return rows.table.restore(self._probs(rows).argmax(1), NO_STATE)
+
+    def sample_states(
+        self,
+        data: Any = None,
+        *,
+        replicates: int | None = None,
+        seed: int = 0,
+        **options: Unpack[DataOptions],
+    ) -> np.ndarray:
+        """A path drawn from the posterior, or `replicates` of them along a new first axis."""
+        sequences, table = self._read(data, options)
+        count = 1 if replicates is None else replicates
+        paths = decoding.sample_paths(self.model, sequences, count, seed)
+        return by_replicate(table, paths, replicates, NO_STATE)
+
+    def time_in_states(self, data: Any = None, **options: Unpack[DataOptions]) -> "pd.DataFrame":
+        """Each state's share of the rows: on the Viterbi path, and expected under the posterior."""
+        rows = self._read(data, options)
+        path, probs = self._path(rows), self._probs(rows)
+        return decoding.time_in_states(self.model, rows.sequences, path, probs)
+
+    def dwell_times(self, data: Any = None, **options: Unpack[DataOptions]) -> "pd.DataFrame":
+        """The stays of the Viterbi path. One that is `censored` touches an end of its sequence."""
+        rows = self._read(data, options)
+        return decoding.dwell_times(self.model, *rows, self._path(rows))
+
+    def relabel(
+        self, order: Sequence[int | str] | None = None, *, names: Sequence[str] | None = None
+    ) -> "Fit":
+        """The same fit with its state `order[k]` as state k, and with these names in that order."""
+        relabelling = Relabelling.of(self.model, order, names)
+        if relabelling.moves_states and self._penalty is not None:
+            raise ValueError("A penalty may tell the states apart, so they can only be named.")
+        rows, kept = self._rows, self._kept
+        if rows is not None:
+            rows = rows._replace(sequences=relabelling.of_data(self.model, rows.sequences))
+        if kept.uncertainty is not None:
+            uncertainty = kept.uncertainty.after(relabelling)
+            kept = kept._replace(uncertainty=uncertainty, reported=uncertainty.estimate(reported))
+        return dataclasses.replace(self, model=relabelling(self.model), _rows=rows, _kept=kept)
+
+    # Checking
 
     def pseudo_residuals(
         self,
@@ -128,23 +209,141 @@ class Fit:
 
         sequences, table = self._read(data, options)
         log_likelihood, columns = pseudo_residuals(self.model, sequences, given, ties, seed)
-        _check_possible(log_likelihood, table)
+        check_possible(log_likelihood, table)
         return pd.DataFrame(
             {name or "x": table.restore(x, np.nan).ravel() for name, x in columns.items()}
         )
 
+    def check(
+        self,
+        statistic: checks.Statistic = "quantiles",
+        *,
+        replicates: int = 200,
+        level: float = 0.95,
+        seed: int = 0,
+    ) -> "pd.DataFrame":
+        """A statistic of the fitted data, beside its envelope in data sets simulated like them.
+
+        Args:
+            statistic: `"quantiles"`, `"acf"`, or a function that gives numbers or a dict of them.
+                It gets the observations of one data set, sequence after sequence.
+        """
+        data = self._read(None, {}).sequences
+        return checks.check(self.model, data, statistic, replicates, level, seed)
+
+    def score(self, data: Any, **options: Unpack[DataOptions]) -> float:
+        """The total log-likelihood of other data, such as those held out."""
+        return float(self.model.log_likelihood(self._read(data, options).sequences))
+
+    # Prediction
+
+    def simulate(
+        self,
+        data: Any = None,
+        *,
+        replicates: int | None = None,
+        seed: int = 0,
+        **options: Unpack[DataOptions],
+    ) -> Simulation:
+        """As `model.simulate`; by default with the fitted data's covariates and gaps."""
+        if data is None:
+            return simulate_like(self.model, *self._read(data, options), replicates, seed)
+        options = self._with_inherited(data, options)
+        return self.model.simulate(data, replicates=replicates, seed=seed, **options)
+
+    def forecast(
+        self,
+        data: Any = None,
+        *,
+        steps: int | None = None,
+        replicates: int = 2000,
+        seed: int = 0,
+        **options: Unpack[DataOptions],
+    ) -> Forecast:
+        """States and observations for `steps` rows after each sequence.
+
+        Without `steps`, they are for the rows after each sequence's last observation. That is how
+        to give the future's covariates.
+        """
+        if isinstance(data, int | np.integer):
+            raise TypeError(f"To forecast a number of rows, pass steps={data}.")
+        if data is None and steps is None:
+            raise TypeError("Pass steps, or data whose last rows have no observations.")
+        return forecast(self.model, *self._read(data, options), steps, replicates, seed)
+
+    def predict(
+        self, name: str, data: Any, *, level: float = 0.95, **options: Unpack[DataOptions]
+    ) -> Band:
+        """As `model.predict`, with standard errors and pointwise intervals."""
+        table = read_table(data, options, self.model.event_ndim).on_host()
+        return predict(self.model, self._uncertainty, name, table, level)
+
+    def without_data(self) -> "Fit":
+        """A copy that holds no observations, but still has its errors and can be compared."""
+        if self._rows is None:
+            return self
+        kept = Kept(self._fingerprint)
+        with contextlib.suppress(ValueError):  # a fit that has no errors is still worth keeping
+            kept = Kept(self._fingerprint, self._uncertainty, self._reported)
+        return dataclasses.replace(self, _rows=None, _kept=kept)
+
+    def __repr__(self) -> str:
+        return summary.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self)
+
+    @functools.cached_property
+    def _uncertainty(self) -> Uncertainty:
+        if self._kept.uncertainty is not None:
+            return self._kept.uncertainty
+        return Uncertainty.of(self.model, self._read(None, {}).sequences, self._penalty)
+
+    @functools.cached_property
+    def _reported(self) -> list[Estimated]:
+        if self._kept.reported is not None:
+            return self._kept.reported
+        return self._uncertainty.estimate(reported, self._read(None, {}).sequences)
+
+    @functools.cached_property
+    def _fingerprint(self) -> np.ndarray:
+        if self._kept.fingerprint is not None:
+            return self._kept.fingerprint
+        return fingerprint(self.model, self._read(None, {}).sequences)
+
+    @property
+    def _refitting(self) -> Settings:
+        return Settings(starts=1, penalty=self._penalty)
+
+    def _estimated(self, of: Callable[[Any], Any] | None) -> list[Estimated]:
+        return self._reported if of is None else self._uncertainty.estimate(measure_of(of))
+
+    def _path(self, rows: Rows) -> np.ndarray:
+        result = self.model.viterbi(rows.sequences)
+        check_possible(result.log_prob, rows.table)
+        return np.array(result.states)
+
+    def _probs(self, rows: Rows) -> np.ndarray:
+        result = self.model.smooth(rows.sequences)
+        check_possible(result.log_likelihood, rows.table)
+        return np.array(result.probs)
+
+    def _with_inherited(self, data: Any, options: DataOptions) -> Any:
+        """Another table is read as the fitted one was."""
+        is_table = (is_frame(data) or isinstance(data, Mapping)) and "lengths" not in options
+        own = {k: x for k, x in self._options.items() if is_table or k == "missing_covariates"}
+        return own | options
+
     def _read(self, data: Any, options: DataOptions) -> Rows:
         if data is not None:
-            is_table = (is_frame(data) or isinstance(data, Mapping)) and "lengths" not in options
-            inherited = {
-                k: x for k, x in self._options.items() if is_table or k == "missing_covariates"
-            }
-            table = self.model.read(data, inherited | options).on_host().packed()
+            table = self.model.read(data, self._with_inherited(data, options)).on_host().packed()
             return Rows(self.model.encode(table)[1].in_float64(), table)
         if options:
             raise TypeError(f"{', '.join(options)} would describe other data, but none were given.")
         if self._rows is None:
-            raise ValueError("This fit holds no data, so pass some.")
+            raise ValueError(
+                "This fit holds no data. Pass some, or save it with include_data=True."
+            )
         sequences, table = self._rows
         if sequences.offsets is None:  # a fit on minibatches leaves the data where they are
             return Rows(
@@ -152,12 +351,3 @@ class Fit:
                 table.packed(),
             )
         return self._rows
-
-    def __repr__(self) -> str:
-        return summary.as_text(self)
-
-
-def _check_possible(log_probs: Any, table: Table) -> None:
-    for k in np.flatnonzero(~np.isfinite(log_probs))[:1]:
-        name = int(k) if table.labels is None or table.is_one_sequence else table.labels[k]
-        raise ValueError(f"Sequence {name!r} is impossible under the fitted model.")

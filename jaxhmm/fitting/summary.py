@@ -1,7 +1,8 @@
-"""A fit as text."""
+"""A fit as text, and as HTML for a notebook."""
 
+import html
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,51 +49,97 @@ def _is_tabular(parameter: Parameter, n_states: int) -> bool:
     return bool(parameter.spec.state_axes) and is_small and not parameter.effects
 
 
-def _lines(model: AbstractModel) -> list[str]:
+class _Summary(NamedTuple):
+    heading: list[str]
+    by_state: list[list[str]]
+    """A table whose first row names the states; empty if there is nothing to show so."""
+    others: list[list[str]]
+    """A label and a text in each row."""
+    remarks: list[str]
+
+
+def _heading(fit: Any) -> list[str]:
+    prior = f", log-prior {fit.log_prior:.3f}" if fit.log_prior else ""
+    return [
+        f"{title(fit.model)} fitted to {fit.n_observations:,.10g} observations",
+        f"log-likelihood {fit.log_likelihood:.3f}{prior}, {fit.n_params:.6g} parameters, "
+        f"AIC {fit.aic:.3f}, BIC {fit.bic:.3f}",
+        f"{fit.message} {fit.n_agreeing} of {fit.n_starts} starts reached this value.",
+    ]
+
+
+def _entries(parameter: Parameter, states: tuple[str, ...] | None) -> list[list[str]]:
+    """For a parameter that does not fit in the table by state."""
+    if parameter.network:
+        return [[parameter.name, "a network"]]
+    if parameter.slope_effects:
+        own = names.coefficients(parameter, states)
+        return [[label, f"{x:10.4g}  ({parameter.link.name} scale)"] for label, x in own.items()]
+    if not parameter.is_estimated:
+        return []
+    if parameter.layout.slots.size > MOST_ROWS:
+        return [[parameter.name, f"{parameter.layout.n_free:,} coefficients"]]
+    entries = np.ndenumerate(parameter.value)
+    return [[names.entry_name(parameter, i, states), f"{x:10.4g}"] for i, x in entries]
+
+
+def _summarise(fit: Any) -> _Summary:
+    model = fit.model
+    if not fit.n_starts:
+        return _Summary([f"{title(model)}, not fitted. {fit.message}"], [], [], [])
     states = list(model.state_names or map(str, range(min(model.n_states, MOST_SHOWN_STATES))))
-    rows, others = [], []
+    rows, others, remarks = [], [], []
     for name, parameter in model.parameters.items():
         if _is_tabular(parameter, model.n_states):
-            rows += _by_state(name, parameter.value, states, parameter.spec.state_axes == 2)
-        elif parameter.network:
-            others.append((name, "a network"))
-        elif parameter.slope_effects:
-            coefficients = names.coefficients(parameter, model.state_names)
-            others += [
-                (own, f"{x:10.4g}  ({parameter.link.name} scale)")
-                for own, x in coefficients.items()
-            ]
-        elif parameter.is_estimated and parameter.layout.slots.size <= MOST_ROWS:
-            entries = np.ndenumerate(parameter.value)
-            others += [(names.entry_name(parameter, i, None), f"{x:10.4g}") for i, x in entries]
-        elif parameter.is_estimated:
-            others.append((name, f"{parameter.layout.n_free:,} coefficients"))
-    left = max(len(label) for label, _ in [("state", None), *rows, *others])
-    cell = max(11, *(len(state) + 2 for state in states))
-    lines = [f"{'state':{left}}" + "".join(f"{state:>{cell}}" for state in states)] if rows else []
-    lines += [f"{label:{left}}" + "".join(f"{x:>{cell}.4g}" for x in row) for label, row in rows]
-    lines += [""] * bool(rows and others) + [
-        f"{label:{left}} {text}" for label, text in others[:MOST_ROWS]
-    ]
+            own = _by_state(name, parameter.value, states, parameter.spec.state_axes == 2)
+            rows += [[label, *(f"{x:.4g}" for x in values)] for label, values in own]
+        else:
+            others += _entries(parameter, model.state_names)
     if len(others) > MOST_ROWS:
-        lines.append(f"and {len(others) - MOST_ROWS:,} more")
+        remarks.append(f"and {len(others) - MOST_ROWS:,} more")
     if isinstance(model, HMM) and model.process.is_dense and model.n_states <= MOST_SHOWN_STATES:
-        forbidden = [
-            f"{states[i]} to {states[j]}" for i, j in np.argwhere(~model.process.transition.allowed)
-        ]
-        lines += ["Forbidden moves: " + ", ".join(forbidden)] * bool(forbidden)
-    return lines
+        moves = np.argwhere(~model.process.transition.allowed)
+        if len(moves):
+            forbidden = ", ".join(f"{states[i]} to {states[j]}" for i, j in moves)
+            remarks.append(f"Forbidden moves: {forbidden}")
+    return _Summary(
+        _heading(fit), rows and [["state", *states], *rows], others[:MOST_ROWS], remarks
+    )
 
 
 def as_text(fit: Any) -> str:
-    if not len(fit.start_endings):
-        return f"{title(fit.model)}, not fitted. {fit.message}"
-    prior = f", log-prior {fit.log_prior:.3f}" if fit.log_prior else ""
-    heading = [
-        f"{title(fit.model)} fitted to {fit.n_observations:,.10g} observations",
-        f"log-likelihood {fit.log_likelihood:.3f}{prior}, {fit.n_params} parameters, "
-        f"AIC {fit.aic:.3f}, BIC {fit.bic:.3f}",
-        f"{fit.message} {fit.n_agreeing} of {fit.n_starts} starts reached this value.",
-        "",
+    heading, by_state, others, remarks = _summarise(fit)
+    left = max((len(label) for label, *_ in by_state + others), default=0)
+    width = 2 + max([9] + [len(cell) for _, *cells in by_state for cell in cells])
+    blocks = [
+        heading,
+        [f"{label:{left}}" + "".join(x.rjust(width) for x in cells) for label, *cells in by_state],
+        [f"{label:{left}} {text}" for label, text in others],
+        remarks,
     ]
-    return "\n".join(heading + _lines(fit.model))
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
+
+
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{html.escape(text)}</{name}>"
+
+
+def _html_table(rows: list[list[str]], has_header: bool) -> str:
+    lines = [
+        _tag("th", label) + "".join(_tag("th" if has_header and not k else "td", x) for x in cells)
+        for k, (label, *cells) in enumerate(rows)
+    ]
+    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>" if rows else ""
+
+
+def as_html(fit: Any) -> str:
+    (first, *heading), by_state, others, remarks = _summarise(fit)
+    parts = [
+        _tag("strong", first),
+        *(_tag("div", line) for line in heading),
+        _html_table(by_state, has_header=True),
+        _html_table(others, has_header=False),
+        *(_tag("div", line) for line in remarks),
+    ]
+    # These classes keep a notebook from reading a name's dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

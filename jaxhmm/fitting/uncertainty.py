@@ -1,8 +1,9 @@
-"""Standard errors from the exact Hessian, and what to say where there are none."""
+"""Standard errors by the delta method, and what to say where there are none."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,169 +13,140 @@ from jaxtyping import Array
 
 from jaxhmm.data import Sequences
 from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.fitting.hessian import observed_information
 from jaxhmm.fitting.information import longest_steps
-from jaxhmm.fitting.objective import Penalty, log_prior
-from jaxhmm.host import special
+from jaxhmm.fitting.intervals import Estimated
+from jaxhmm.fitting.objective import Penalty
 from jaxhmm.models import AbstractModel
-from jaxhmm.parameters import Parameter, map_parameters, names
-from jaxhmm.parameters.layout import Kind
-from jaxhmm.parameters.links import ANGLE, POSITIVE, PROBABILITY, REAL, SIMPLEX, Link, log
-
-if TYPE_CHECKING:
-    import pandas as pd
+from jaxhmm.models.relabelling import Relabelling
+from jaxhmm.parameters import map_parameters
+from jaxhmm.parameters.links import REAL
+from jaxhmm.parameters.quantities import Quantities, of_parameter, of_result
 
 MOST_COEFFICIENTS = 2000
-NUMBERS_AT_ONCE = 2**23
 FLAT = 1e-3  # information on a bounded link, where it means a standard error above 30
 RIDGE = 1e-6  # an eigenvalue of the information with a unit diagonal
 DEPENDENCE = 0.01  # how far a quantity may lie along those before it has no standard error
-NEAR_LIMIT = 5.0  # on a bounded link
+
+Measure = Callable[[Any, Any], Sequence[Quantities]]
+"""A hashable function of a model and of a pytree of arrays."""
 
 
-class Quantities(NamedTuple):
-    labels: list[str]
-    link: Link
-    """The scale on which their intervals are symmetric."""
-    values: Any
-    """On that scale."""
+def reported(model: AbstractModel, data: Any) -> list[Quantities]:
+    """The rows of a fit's table."""
+    each = [of_parameter(p, model.state_names) for p in model.parameters.values()]
+    nothing = Quantities([], REAL, jnp.zeros(0))  # a network has no rows
+    return [group for own in each for group in own] + model.derived(data) or [nothing]
 
 
-def _of_parameter(parameter: Parameter, states: tuple[str, ...] | None) -> Iterator[Quantities]:
-    def entries(chosen: np.ndarray, link: Link, values: Any) -> Quantities:
-        labels = [
-            names.entry_name(parameter, tuple(i), states) for i in np.argwhere(chosen).tolist()
-        ]
-        return Quantities(labels, link, jnp.ravel(values)[np.flatnonzero(chosen)])
+@dataclasses.dataclass(frozen=True)
+class Asked:
+    """A user's function of the model as a `Measure`."""
 
-    if parameter.slope_effects:
-        own = names.coefficients(parameter, states)
-        yield Quantities(list(own), REAL, jnp.array(list(own.values())))
-    if parameter.effects or not parameter.layout.n_free:
-        return
-    is_free, link = np.isin(parameter.layout.kinds, (Kind.FREE, Kind.REFERENCE)), parameter.link
-    if link == SIMPLEX:
-        logs, size = parameter.working, is_free.shape[-1]
-        others = jnp.where(np.eye(size, dtype=bool), 0, jnp.exp(logs)[..., None, :]).sum(-1)
-        yield entries(
-            is_free & (is_free.sum(-1, keepdims=True) > 1), PROBABILITY, logs - log(others)
-        )
-    elif link.event_ndim:
-        is_variance = np.eye(is_free.shape[-1], dtype=bool)
-        yield entries(is_free & is_variance, POSITIVE, log(jnp.abs(parameter.value)))
-        yield entries(is_free & ~is_variance, REAL, parameter.value)
-    else:
-        yield entries(
-            is_free,
-            REAL if link == ANGLE else link,
-            parameter.value if link == ANGLE else parameter.eta,
-        )
+    function: Callable[[Any], Any]
+
+    def __call__(self, model: AbstractModel, _: Any) -> list[Quantities]:
+        return list(of_result(self.function(model)))
 
 
-def _of_function(result: Any) -> Iterator[Quantities]:
-    for name, values in (result if isinstance(result, Mapping) else {"value": result}).items():
-        labels = [f"{name}{list(index) or ''}" for index in np.ndindex(jnp.shape(values))]
-        yield Quantities(labels, REAL, jnp.ravel(jnp.asarray(values, float)))
+def measure_of(function: Callable[[Any], Any] | None) -> Measure:
+    if function is not None and not callable(function):
+        raise TypeError(f"of must be a function of the model, not {function!r:.60}.")
+    return reported if function is None else Asked(function)
 
 
-@functools.partial(jax.jit, static_argnames="penalty")
-def _information(
-    coordinates: Coordinates, data: Sequences, point: Array, penalty: Penalty | None
-) -> Array:
-    def objective(point: Array) -> Array:
-        model = coordinates.model(point)
-        return model.log_likelihood(data) + log_prior(model, penalty)
-
-    def column(direction: Array) -> Array:
-        return -jax.jvp(jax.grad(objective), (point,), (direction,))[1]
-
-    per_column = data.n_steps * len(data.lengths) * coordinates.template.n_states**2
-    return lax.map(
-        column,
-        jnp.eye(len(point)),
-        batch_size=min(len(point), max(1, NUMBERS_AT_ONCE // per_column)),
-    )
+def model_at(coordinates: Coordinates, point: Array) -> AbstractModel:
+    """As users see it, for a point that may be traced."""
+    return map_parameters(lambda p: p.anchored(True), coordinates.model(point))
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """The inverse of the information, but for the directions in which the likelihood is flat."""
+    """The information at the estimates, by its principal axes."""
 
-    def __init__(self, model: AbstractModel, data: Sequences, penalty: Penalty | None):
-        coordinates = self._coordinates = Coordinates(model, data)
+    coordinates: Coordinates
+    point: np.ndarray
+    axes: np.ndarray
+    """A direction in each row."""
+    sizes: np.ndarray
+    """The information along each. NaN marks a coordinate in which the likelihood is flat."""
+    relabellings: tuple[Relabelling, ...] = ()
+    """What has been done to the model since."""
+
+    @classmethod
+    def of(cls, model: AbstractModel, data: Sequences, penalty: Penalty | None) -> Self:
+        coordinates = Coordinates(model, data)
         if coordinates.size > MOST_COEFFICIENTS:
             raise ValueError(
                 f"Standard errors take up to {MOST_COEFFICIENTS:,} coefficients, "
                 f"not {coordinates.size:,}."
             )
-        self._point = coordinates.vector(model)
-        data = model.distinct(data, np.array([0, len(data.lengths)]))[0]
-        with jax.enable_x64(True):
-            information = np.asarray(
-                _information(coordinates.anonymous(), data, self._point, penalty)
-            )
-        if not np.isfinite(information).all():
-            raise ValueError("The Hessian is not finite at the estimates.")
+        point = coordinates.vector(model)
+        information = observed_information(coordinates, data, point, penalty)
         is_bounded = np.isfinite(longest_steps(coordinates))
-        self._is_flat = information.diagonal() <= np.where(is_bounded, FLAT, 0)
-        self._scales = np.sqrt(information.diagonal()[~self._is_flat])
-        kept = (
-            information[np.ix_(~self._is_flat, ~self._is_flat)]
-            / self._scales
-            / self._scales[:, None]
-        )
-        sizes, axes = np.linalg.eigh((kept + kept.T) / 2)
-        is_ridge = sizes < RIDGE
-        self._ridges, self._root = axes[:, is_ridge], axes[:, ~is_ridge] / np.sqrt(sizes[~is_ridge])
+        is_kept = information.diagonal() > np.where(is_bounded, FLAT, 0)
+        kept, scales = np.ix_(is_kept, is_kept), np.sqrt(information.diagonal()[is_kept])
+        axes, sizes = np.eye(len(point)), np.full(len(point), np.nan)
+        sizes[is_kept], vectors = np.linalg.eigh(information[kept] / scales / scales[:, None])
+        axes[kept] = vectors.T / scales
+        return cls(coordinates, point, axes, sizes)
 
-    def table(self, of: Callable[[Any], Any] | None, level: float) -> "pd.DataFrame":
-        import pandas as pd
+    def after(self, relabelling: Relabelling) -> Self:
+        return dataclasses.replace(self, relabellings=(*self.relabellings, relabelling))
 
-        groups: list[Quantities] = []
-
-        def quantities(point: Array) -> Array:
-            model = map_parameters(lambda p: p.anchored(True), self._coordinates.model(point))
-            each = (
-                [_of_function(of(model))]
-                if of
-                else [_of_parameter(p, model.state_names) for p in model.parameters.values()]
-            )
-            groups[:] = [group for own in each for group in own]
-            return jnp.concatenate([jnp.zeros(0), *(group.values for group in groups)])
-
+    def estimate(self, measure: Measure, arrays: Any = None) -> list[Estimated]:
+        """Quantities with their errors. One that moves where the likelihood does not has none."""
+        is_flat, is_ridge = np.isnan(self.sizes), self.sizes < RIDGE
+        variances = 1 / np.where(is_flat | is_ridge, np.inf, self.sizes)
+        weights = np.stack([variances, is_flat, is_ridge, ~is_flat], 1)
         with jax.enable_x64(True):
-            twice = jax.jacfwd(lambda point: (quantities(point),) * 2, has_aux=True)
-            jacobian, values = jax.device_get(jax.jit(twice)(self._point))
-        errors = self._errors(jacobian, is_on_link=of is None)
-        reach, ends = special().ndtri((1 + level) / 2), np.cumsum([len(g.labels) for g in groups])
-        parts = zip(groups, np.split(values, ends), np.split(errors, ends), strict=False)
-        return pd.concat(
-            [pd.DataFrame(_columns(g.link, z, se, reach), pd.Index(g.labels)) for g, z, se in parts]
-        )
+            groups, lengths = jax.device_get(
+                _lengths(
+                    measure,
+                    self.relabellings,
+                    self.coordinates,
+                    self.point,
+                    self.axes,
+                    weights,
+                    arrays,
+                )
+            )
+        estimated = []
+        for group, (errors, along_flat, along_ridges, along_all) in zip(
+            groups, lengths, strict=True
+        ):
+            is_unknown = along_flat > (errors if isinstance(measure, Asked) else DEPENDENCE)
+            is_unknown |= along_ridges > DEPENDENCE * along_all
+            estimated.append(Estimated(group, np.where(is_unknown, np.nan, errors)))
+        return estimated
 
-    def _errors(self, jacobian: np.ndarray, is_on_link: bool) -> np.ndarray:
-        """NaN for a quantity that moves where the likelihood does not."""
-        scaled = jacobian[:, ~self._is_flat] / self._scales
-        errors = np.linalg.norm(scaled @ self._root, axis=1)
-        along_flat = np.abs(jacobian[:, self._is_flat]).max(1, initial=0)
-        is_unknown = along_flat > (DEPENDENCE if is_on_link else errors)
-        is_unknown |= np.linalg.norm(scaled @ self._ridges, axis=1) > DEPENDENCE * np.linalg.norm(
-            scaled, axis=1
-        )
-        return np.where(is_unknown, np.nan, errors)
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _lengths(
+    measure: Measure,
+    relabellings: tuple[Relabelling, ...],
+    coordinates: Coordinates,
+    point: Array,
+    axes: Array,
+    weights: Array,
+    arrays: Any,
+) -> tuple[Sequence[Quantities], list[Array]]:
+    """The quantities, and their gradients' lengths under each column of weights on the axes.
 
-def _columns(link: Link, values: np.ndarray, errors: np.ndarray, reach: float) -> dict[str, Any]:
-    with jax.enable_x64(True), np.errstate(all="ignore"):
-        slopes = np.asarray(
-            jax.jvp(link.from_real, (jnp.asarray(values),), (jnp.ones(len(values)),))[1]
-        )
-        lower = link.from_real(values - reach * errors)
-        upper = link.from_real(values + reach * errors)
-    is_at_limit = link.has_boundary & (np.abs(values) > NEAR_LIMIT)
-    notes = np.where(np.isnan(errors), np.where(is_at_limit, "boundary", "not identifiable"), "")
-    return {
-        "estimate": link.from_real(values),
-        "se": np.abs(slopes) * errors,
-        "lower": lower,
-        "upper": upper,
-        "note": notes,
-    }
+    The axes are taken in turn, as the Jacobian of a million predictions would be too large.
+    """
+
+    def at(point: Array) -> Sequence[Quantities]:
+        model = model_at(coordinates, point)
+        for relabelling in relabellings:
+            model = relabelling(model)
+        return measure(model, arrays)
+
+    def add(sums: list[Array], row: tuple[Array, Array]) -> tuple[list[Array], None]:
+        axis, weight = row
+        squares = [group.values**2 for group in jax.jvp(at, (point,), (axis,))[1]]
+        return [x + jnp.multiply.outer(weight, y) for x, y in zip(sums, squares, strict=True)], None
+
+    groups = at(point)
+    zeros = [jnp.zeros((weights.shape[1], *jnp.shape(group.values))) for group in groups]
+    return groups, list(map(jnp.sqrt, lax.scan(add, zeros, (axes, weights))[0]))

@@ -61,6 +61,8 @@ class AbstractModel(eqx.Module):
     state_names: eqx.AbstractVar[tuple[str, ...] | None]
 
     merges_sequences: ClassVar[bool] = False
+    derives_from_observations: ClassVar[bool] = False
+    """Whether `derived` depends on more of the data than their covariates."""
 
     # What a model defines
 
@@ -287,20 +289,16 @@ class AbstractModel(eqx.Module):
         """A parameter's value at each row's covariates, `[rows, states, ...]`.
 
         For `"transition"` that is the matrix that leads into the row. It is NaN where a covariate
-        is missing.
+        is missing. An `HMM` also has `"stationary"`, the distribution of the state if a row's
+        covariates held for ever, and `"periodic"`, that if the rows were one cycle that repeats.
         """
-        names.check_known("parameter", name, self.parameters)
-        table, parameter = read_table(data, options, self.event_ndim), self.parameters[name]
-        reads = parameter.read(table)
-        is_given = table.is_real
-        for column in (x for read in reads for x in read.values.values()):
-            is_given = is_given & ~table.any_in_row(column != column)
-        encoded = parameter.encode(table, reads, is_given)[1]
-        like = encoded[0] if encoded else np.zeros(0)
-        at_rows = functools.partial(Parameter.at_rows, shape=table.shape)
-        values = in_precision_of(like, at_rows, parameter, encoded)
-        values = namespace(values, is_given).where(to_rank(is_given, values.ndim), values, np.nan)
-        return table.restore(values, np.nan)
+        table = read_table(data, options, self.event_ndim)
+        encoded, is_given = self.covariates_for(name, table)
+        like = next(iter(jax.tree.leaves(encoded)), np.zeros(0))
+        values = in_precision_of(
+            like, lambda model, own: model.predicted(name, own, table.shape), self, encoded
+        )
+        return in_input_rows(values, is_given, table)
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -339,6 +337,23 @@ class AbstractModel(eqx.Module):
 
     # What the rest of the library calls
 
+    def predicted_from(self, name: str) -> list[Parameter]:
+        """The parameters that a prediction reads."""
+        names.check_known("parameter", name, self.parameters)
+        return [self.parameters[name]]
+
+    def predicted(self, name: str, encoded: dict[str, Any], shape: tuple[int, ...]) -> Any:
+        """In rows of this shape, from the result of `covariates_for`."""
+        return self.parameters[name].at_rows(encoded[name], shape)
+
+    def covariates_for(self, name: str, table: Table) -> tuple[dict[str, Any], Any]:
+        """A prediction's encoded covariates by parameter, and which rows have them all."""
+        parameters = self.predicted_from(name)
+        reads, is_given = {p.name: p.read(table) for p in parameters}, table.is_real
+        for column in (x for own in reads.values() for read in own for x in read.values.values()):
+            is_given = is_given & ~table.any_in_row(column != column)
+        return {p.name: p.encode(table, reads[p.name], is_given)[1] for p in parameters}, is_given
+
     def on_data(
         self, kernel: Callable[..., Any], data: Any, options: Mapping[str, Any], *others: Any
     ) -> tuple[Any, Callable[[Any, Any], Any]]:
@@ -368,6 +383,12 @@ def _simulate(model: AbstractModel, data: Sequences, seed: int) -> tuple[Array, 
     path = simulation.draw_path(model.chain(data), first)
     columns = collections.OrderedDict(model.draw(second, data, path))  # JAX sorts plain dicts
     return renamed(path, model.reported_states), columns
+
+
+def in_input_rows(values: Any, is_given: Any, table: Table) -> Any:
+    """Predictions, with NaN in the rows that lack a covariate."""
+    values = namespace(values, is_given).where(to_rank(is_given, values.ndim), values, np.nan)
+    return table.restore(values, np.nan)
 
 
 def check_count(name: str, count: Any, least: int = 1) -> int:

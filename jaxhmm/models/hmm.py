@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -32,7 +33,9 @@ from jaxhmm.models.base import (
 from jaxhmm.models.markov import Markov
 from jaxhmm.models.structured import Structured
 from jaxhmm.operators import AbstractOperator
-from jaxhmm.parameters import parameters_of
+from jaxhmm.parameters import Parameter, parameters_of
+
+LONG_RUN = ("stationary", "periodic")
 
 
 class HMM(AbstractModel):
@@ -211,6 +214,23 @@ class HMM(AbstractModel):
                 before, at = jax.tree.map(lambda x, k=k: x[..., k], own[:2])
                 tails[column] = StreamTails(before, at, own.others)
         return tails
+
+    def predicted_from(self, name: str) -> list[Parameter]:
+        return self.process.moving if name in LONG_RUN else super().predicted_from(name)
+
+    def covariates_for(self, name: str, table: Table) -> tuple[dict[str, Any], Any]:
+        encoded, is_given = super().covariates_for(name, table)
+        if name == "periodic" and (np.size(table.lengths) > 1 or not np.all(is_given)):
+            raise ValueError("A cycle must be one sequence of rows that have all their covariates.")
+        return encoded, is_given
+
+    def predicted(self, name: str, encoded: dict[str, Any], shape: tuple[int, ...]) -> Any:
+        if name not in LONG_RUN:
+            return super().predicted(name, encoded, shape)
+        values = [p.at_rows(encoded[p.name], shape) for p in self.process.moving]
+        flat = [x.reshape(math.prod(shape), *x.shape[len(shape) :]) for x in values]
+        long_run = self.process.periodic_at if name == "periodic" else self.process.stationary_at
+        return jnp.broadcast_to(long_run(*flat), (len(flat[0]), self.n_states)).reshape(*shape, -1)
 
     def covariates_in_use(self, data: Sequences) -> Covariates:
         in_use = self.process.covariates_in_use(data)

@@ -1,13 +1,15 @@
 """The hidden process of a basic model: an initial distribution and a transition matrix."""
 
+import functools
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, PyTree
 
-from jaxhmm.arithmetic import Weights, softmax_weights
+from jaxhmm.arithmetic import Weights, safe_log, softmax_weights
 from jaxhmm.data import Sequences, Table
 from jaxhmm.distributions.streams import Covariates
 from jaxhmm.host import replace
@@ -31,6 +33,8 @@ class Markov(eqx.Module):
     initial: Parameter | None
     """None if the chain starts from its stationary distribution."""
     is_dense: ClassVar[bool] = True
+    can_reorder: ClassVar[bool] = True
+    """Whether the states' numbers mean nothing beyond what the parameters say."""
 
     def __init__(self, n: int, names: tuple[str, ...] | None, transition: Any, initial: Any):
         if n > MOST_DENSE_STATES:
@@ -55,6 +59,21 @@ class Markov(eqx.Module):
 
     def stationary(self) -> Any:
         return stationary_of(self.transition.working)
+
+    @property
+    def moving(self) -> list[Parameter]:
+        """The parameters of the moves."""
+        return [self.transition]
+
+    def stationary_at(self, *values: Array) -> Array:
+        """`[rows, states]`, given the natural values of those parameters in each row."""
+        return _stationary(safe_log(*values))
+
+    def periodic_at(self, *values: Array) -> Array:
+        """The distribution in each row of a cycle of rows, that a whole turn leaves unchanged."""
+        times = functools.partial(jnp.matmul, precision="highest")
+        so_far = lax.associative_scan(times, jnp.asarray(*values))
+        return times(_stationary(safe_log(so_far[-1])), so_far)
 
     @property
     def always_forgets(self) -> bool:

@@ -35,6 +35,7 @@ class Structured(Markov):
     """As it was given. It keeps the zeros, and each row's sum."""
     is_fixed: bool = eqx.field(static=True)
     is_dense: ClassVar[bool] = False
+    can_reorder: ClassVar[bool] = False
 
     def __init__(self, n: int, names: tuple[str, ...] | None, transition: Any, initial: Any):
         given = as_param(transition)
@@ -76,6 +77,11 @@ class Structured(Markov):
 
     def stationary(self) -> Any:
         return stationary(self.transition_value())
+
+    def stationary_at(self, *values: Array) -> Array:
+        return jnp.exp(log_stationary_of(self.transition_value()))
+
+    periodic_at = stationary_at
 
     def log_first(self, heads: Covariates, is_batch: bool, key: Key) -> Array:
         if self.initial is None:

@@ -1,0 +1,34 @@
+"""The observed information, exactly."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxhmm.data import Sequences
+from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.fitting.objective import Penalty, log_prior
+from jaxhmm.kernels.chain import Chain
+from jaxhmm.kernels.hessian import hessian
+
+
+def _chain_and_rest(
+    point: Array, arguments: tuple[Coordinates, Sequences, Penalty | None]
+) -> tuple[Chain, Any]:
+    coordinates, data, penalty = arguments
+    model = coordinates.model(point)
+    extra = model.extra_log_likelihood(data)
+    return model.chain(data), log_prior(model, penalty) + (0.0 if extra is None else extra)
+
+
+def observed_information(
+    coordinates: Coordinates, data: Sequences, point: np.ndarray, penalty: Penalty | None
+) -> np.ndarray:
+    """The negative Hessian of the log-likelihood of packed data, with any priors."""
+    data = coordinates.template.distinct(data, np.array([0, len(data.lengths)]))[0]
+    with jax.enable_x64(True):
+        information = -hessian(_chain_and_rest, point, (coordinates.anonymous(), data, penalty))
+    if not np.isfinite(information).all():
+        raise ValueError("The Hessian is not finite at the estimates.")
+    return (information + information.T) / 2
