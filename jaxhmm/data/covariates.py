@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxhmm.data.cells import as_labels
+from jaxhmm.data.ordering import as_list
 from jaxhmm.data.table import Table
 from jaxhmm.host import namespace, to_rank
 from jaxhmm.precision import is_traced
@@ -35,9 +36,11 @@ def _lagged(table: Table, values: Any, lag: int) -> Any:
     return xp.where(has_lag, xp.roll(values, lag, axis), np.nan)
 
 
-def _filled(table: Table, values: Any, is_factor: bool) -> Any:
+def _filled(table: Table, column: str, values: Any, is_factor: bool) -> Any:
     """Fill gaps as `missing_covariates` says, never from another sequence."""
     how = table.options.get("missing_covariates")
+    if "interval" in table.options and column in as_list(table.options.get("sequence")):
+        how = "previous"  # an inserted row belongs to its sequence
     if how not in ("previous", "interpolate"):
         return values
     if is_traced((values, table.lengths)):
@@ -58,14 +61,15 @@ def _filled(table: Table, values: Any, is_factor: bool) -> Any:
 def numbers(table: Table, name: str) -> Any:
     """A numeric covariate, with NaN where it stays missing."""
     column, lag = split_lag(table, name)
-    return _lagged(table, _filled(table, table.numbers(column), False), lag)
+    return _lagged(table, _filled(table, column, table.numbers(column), False), lag)
 
 
 def factor(table: Table, name: str) -> tuple[np.ndarray, list[Any]]:
     """A factor's places among its labels, with NaN where it stays missing, and the labels."""
     column, lag = split_lag(table, name)
     codes, labels = as_labels(table.cells(column))
-    return _lagged(table, _filled(table, np.where(codes < 0, np.nan, codes), True), lag), labels
+    places = _filled(table, column, np.where(codes < 0, np.nan, codes), True)
+    return _lagged(table, places, lag), labels
 
 
 def skipped_rows(table: Table, values: dict[str, Any], observed: Iterable[str]) -> Any:

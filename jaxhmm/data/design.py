@@ -32,6 +32,10 @@ class Design:
     state: str = "({}, {})"
     """formulaic's knots and categories, as a Python literal."""
 
+    def anonymous(self) -> "Design":
+        """Without the levels and knots of its data."""
+        return Design(self.formula, self.columns, self.has_offset)
+
     def _is_factor(self, table: Table, name: str) -> bool:
         if self.columns is not None:
             return name in dict(self.levels)

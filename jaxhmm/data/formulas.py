@@ -6,6 +6,7 @@ import functools
 import re
 from typing import Any
 
+from jaxhmm.data import penalised
 from jaxhmm.data.covariates import name_lags
 from jaxhmm.data.transforms import TRANSFORMS
 
@@ -32,7 +33,10 @@ class Formula:
     """The columns that it reads."""
     as_factors: frozenset[str]
     """Those that it wraps in `C`."""
-    expressions: tuple[ast.expr, ...]
+    expressions: tuple[tuple[str, ast.expr], ...]
+    """Each factor, by formulaic's name for it."""
+    shrunk: tuple[penalised.SmoothTerm | penalised.GroupTerm, ...]
+    """Its smooths and random effects, which all the above leaves out."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -48,16 +52,14 @@ def parse(text: str) -> Formula:
     if not isinstance(parsed, formulaic.SimpleFormula):
         raise ValueError(f"The formula {text!r} must have only a right side, like '~ temp'.")
 
+    plain, shrunk = _split(text, parsed)
+    parsed = formulaic.SimpleFormula(plain)
     factors = [factor for term in parsed for factor in term.factors]
-    expressions = [
-        _syntax(factor.expr) if factor.eval_method.value == "python" else ast.Name(factor.expr)
-        for factor in factors
-        if factor.eval_method.value != "literal"
-    ]
-    nodes = [node for expression in expressions for node in ast.walk(expression)]
+    expressions = {x.expr: _expression(x) for x in factors if x.eval_method.value != "literal"}
+    nodes = [node for expression in expressions.values() for node in ast.walk(expression)]
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     for call in calls:
-        _check_call(text, call, TRANSFORMS.keys() | BUILT_IN.keys())
+        _check_call(text, call, {*TRANSFORMS, *BUILT_IN, *penalised.NAMES})
     if any(len(term.factors) > 1 and re.search(r"\boffset\(", str(term)) for term in parsed):
         raise ValueError(f"In {text!r}, an offset is part of an interaction.")
     # Neither a function nor a contrast, as in `C(soil, Sum)`, is a column.
@@ -75,8 +77,29 @@ def parse(text: str) -> Formula:
         any(factor.expr == "1" for factor in factors),
         tuple(name for name in dict.fromkeys(names) if name != "np"),
         frozenset(node.id for node in wrapped if isinstance(node, ast.Name)),
-        tuple(expressions),
+        tuple(expressions.items()),
+        tuple(shrunk),
     )
+
+
+def _split(text: str, parsed: Any) -> tuple[list[Any], list[Any]]:
+    """The terms that formulaic evaluates, and the smooths and random effects."""
+    plain, shrunk = [], {}
+    for term in parsed:
+        first = _expression(term.factors[0])
+        if len(term.factors) > 1 or not penalised.is_penalised(first):
+            plain.append(term)
+            continue
+        own = penalised.read_term(text, first)
+        if shrunk.setdefault(own.label, own) is not own:
+            raise ValueError(f"The formula {text!r} has {own.label} twice.")
+        if isinstance(own, penalised.SmoothTerm):
+            parse(own.argument)
+    return plain, list(shrunk.values())
+
+
+def _expression(factor: Any) -> ast.expr:
+    return _syntax(factor.expr) if factor.eval_method.value == "python" else ast.Name(factor.expr)
 
 
 def _syntax(code: str) -> ast.expr:
@@ -105,6 +128,11 @@ def _check_call(text: str, call: ast.Call, known: set[str]) -> None:
     name, keywords = call.func.id, {keyword.arg for keyword in call.keywords}
     if name == "lag":
         raise ValueError(f"In {text!r}, lag takes a column and a whole number: log(lag(x, 1)).")
+    if name in penalised.NAMES:
+        raise ValueError(
+            f"In {text!r}, {name}(...) is inside an interaction or a function, but must be a term "
+            "by itself."
+        )
     if name == "cc" and not {"lower_bound", "upper_bound"} <= keywords:
         raise ValueError(
             f"In {text!r}, cc would take its period from the data's range, so that the last hour "

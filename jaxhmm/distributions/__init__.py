@@ -26,6 +26,7 @@ from jaxhmm.distributions.discrete import (
 from jaxhmm.distributions.limits import Censored, Truncated
 from jaxhmm.distributions.mixtures import Mixture, OneInflated, ZeroInflated
 from jaxhmm.distributions.multivariate import Dirichlet, Multinomial, MultivariateNormal
+from jaxhmm.distributions.spline import Spline
 
 __all__ = [
     "AbstractDistribution",
@@ -51,6 +52,7 @@ __all__ = [
     "NumPyro",
     "OneInflated",
     "Poisson",
+    "Spline",
     "StudentT",
     "Truncated",
     "VonMises",

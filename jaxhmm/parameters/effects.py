@@ -47,6 +47,10 @@ class AbstractEffect(eqx.Module):
         stacked = replace(table, computed=read.values).stacked(self.inputs)
         return self, covariates.only_in(used, stacked)
 
+    def anonymous(self) -> Self:
+        """Without the levels and knots of its data, so that other data share a compilation."""
+        return self
+
     def weights(self) -> Any:
         """What `apply` needs beside the rows."""
         return None
@@ -76,11 +80,16 @@ class AbstractSlopes(AbstractEffect):
     @abc.abstractmethod
     def columns(self) -> tuple[str, ...]: ...
 
+    @property
+    def mean_square(self) -> float:
+        """About that of a column, in the coordinates of a search."""
+        return 1.0
+
     def weights(self) -> Any:
         return self.layout.expand(self.slopes)
 
 
-def _weighted_sum(rows: Any, weights: Any) -> Any:
+def weighted_sum(rows: Any, weights: Any) -> Any:
     """`[steps, columns, lanes]` by `[columns, *shape, lanes]`."""
     rows = rows.reshape(*rows.shape[:2], *[1] * (weights.ndim - 2), -1)
     if len(weights) > UNROLLED_STATES:
@@ -119,6 +128,9 @@ class Regression(AbstractSlopes):
         design, matrix = self.design.matrix(table, *read, used)
         return replace(self, design=design), matrix
 
+    def anonymous(self) -> Self:
+        return replace(self, design=self.design.anonymous())
+
     def weights(self) -> Any:
         weights = super().weights()
         if not self.design.has_offset:
@@ -128,7 +140,7 @@ class Regression(AbstractSlopes):
 
     @staticmethod
     def apply(eta: Array, weights: Any, rows: Array) -> Array:
-        return eta + _weighted_sum(rows, weights)
+        return eta + weighted_sum(rows, weights)
 
 
 class Attraction(AbstractSlopes):
@@ -159,11 +171,11 @@ class Attraction(AbstractSlopes):
     @staticmethod
     def apply(eta: Array, weights: Any, rows: Array) -> Array:
         xp = namespace(eta, rows)
-        sines, cosines = (_weighted_sum(half, weights) for half in xp.split(rows, 2, 1))
+        sines, cosines = (weighted_sum(half, weights) for half in xp.split(rows, 2, 1))
         return xp.arctan2(xp.sin(eta) + sines, xp.cos(eta) + cosines)
 
 
-def _add_rows(eta: Any, weights: Any, rows: Any) -> Array:
+def add_rows(eta: Any, weights: Any, rows: Any) -> Array:
     """Rows that have a value for every entry, or for those along the last axes."""
     shape, width = eta.shape[1:-1], rows.shape[1]
     for n_shared in range(len(shape) + 1):
@@ -176,14 +188,14 @@ class Column(AbstractEffect):
     """A value that is known in each row."""
 
     names: tuple[str, ...] = eqx.field(static=True)
-    apply = staticmethod(_add_rows)
+    apply = staticmethod(add_rows)
 
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.names
 
     def shift(self, means: Any, shape: tuple[int, ...]) -> Any:
-        return _add_rows(np.zeros((1, *shape, 1), means.dtype), None, means[None, :, None])[
+        return add_rows(np.zeros((1, *shape, 1), means.dtype), None, means[None, :, None])[
             0, ..., 0
         ]
 
@@ -209,7 +221,7 @@ class Network(AbstractEffect):
     """The leaves that are no arrays, such as functions, which `jax.jit` would not take."""
     structure: Any = eqx.field(static=True)
     names: tuple[str, ...] = eqx.field(static=True)
-    apply = staticmethod(_add_rows)
+    apply = staticmethod(add_rows)
 
     def __init__(self, module: Any, names: tuple[str, ...]):
         if not callable(module):

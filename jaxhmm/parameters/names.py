@@ -22,7 +22,7 @@ def entry_name(parameter: Parameter, index: tuple[int, ...], states: Names) -> s
     return f"{parameter.name}[{', '.join(parts)}]" if parts else parameter.name
 
 
-def _slot_names(parameter: Parameter, layout: Layout, states: Names) -> list[str]:
+def slot_names(parameter: Parameter, layout: Layout, states: Names) -> list[str]:
     """Tied entries go by the name of the first."""
     firsts = [np.unravel_index(entry, layout.shape) for entry in layout.members[:, 0]]
     return [entry_name(parameter, tuple(map(int, index)), states) for index in firsts]
@@ -31,9 +31,9 @@ def _slot_names(parameter: Parameter, layout: Layout, states: Names) -> list[str
 def _groups(parameter: Parameter, states: Names) -> Iterator[tuple[list[str], Any]]:
     """Each array of coefficients, with the names of its flattened entries."""
     parameter.for_engine()  # raises if a value is lacking
-    yield _slot_names(parameter, parameter.layout, states), parameter.coefficients
+    yield slot_names(parameter, parameter.layout, states), parameter.coefficients
     for effect in parameter.slope_effects:
-        entries = _slot_names(parameter, effect.layout, states)
+        entries = slot_names(parameter, effect.layout, states)
         yield [f"{entry}: {x}" for x in effect.columns for entry in entries], effect.slopes
 
 

@@ -26,6 +26,7 @@ from jaxhmm.parameters.predictor import (
     rows_as_lanes,
     with_lane,
 )
+from jaxhmm.parameters.shrinkage import AbstractShrunk, Shrinkage
 from jaxhmm.parameters.spec import SUM_TOLERANCE, Spec
 from jaxhmm.precision import as_array, float_dtype, is_traced
 
@@ -48,6 +49,8 @@ class Parameter(eqx.Module):
     """The fixed part. Until the shape is known, it is all of them."""
     effects: tuple[AbstractEffect, ...]
     spec: Spec = eqx.field(static=True)
+    shrinkage: Shrinkage | None = None
+    """Of its own coefficients, in a spline density."""
 
     @classmethod
     def described(cls, name: str, usual: Link, description: Any, state_axes: int = 1) -> Self:
@@ -119,6 +122,22 @@ class Parameter(eqx.Module):
     @property
     def slope_effects(self) -> list[AbstractSlopes]:
         return [effect for effect in self.effects if isinstance(effect, AbstractSlopes)]
+
+    @property
+    def shrunk_effects(self) -> list[AbstractShrunk]:
+        return [effect for effect in self.effects if isinstance(effect, AbstractShrunk)]
+
+    @property
+    def unshrunk(self) -> Self:
+        """Without its smooths and random effects."""
+        kept = tuple(effect for effect in self.effects if not isinstance(effect, AbstractShrunk))
+        return replace(self, effects=kept)
+
+    @property
+    def by_column(self) -> Any:
+        """A spline density's coefficients as `[columns, states]`."""
+        own = self.coefficients
+        return None if own is None else own.reshape(self.layout.shape).T
 
     @property
     def network(self) -> Network | None:
@@ -263,9 +282,26 @@ class Parameter(eqx.Module):
 
         def slopes(effect: AbstractSlopes) -> Any:
             entries = self.in_order(order, effect.layout.expand(effect.slopes))
-            return effect.layout.average(self.layout.relative(entries))
+            # Shrinkage is towards the reference, so under another it would be another model.
+            is_shrunk = isinstance(effect, AbstractShrunk)
+            return effect.layout.average(entries if is_shrunk else self.layout.relative(entries))
 
-        return self.with_eta(self.in_order(order, self.eta)).with_slopes(slopes)
+        moved = self.with_eta(self.in_order(order, self.eta)).with_slopes(slopes)
+        return moved.with_sds_of(self, order)
+
+    def with_sds_of(self, old: Self, order: np.ndarray) -> Self:
+        """With the sds of its shrunk coefficients from the parameter before it was reordered."""
+
+        def moved(effect: AbstractEffect, before: Any) -> AbstractEffect:
+            if not isinstance(effect, AbstractShrunk):
+                return effect
+            shrinkage = before.shrinkage.map_entries(
+                lambda x: effect.layout.average(self.in_order(order, before.layout.expand(x)))
+            )
+            return replace(effect, shrinkage=shrinkage)
+
+        own = old.shrinkage and old.shrinkage.map_entries(lambda x: x[order])
+        return replace(self, effects=tuple(map(moved, self.effects, old.effects)), shrinkage=own)
 
     def log_prior(self) -> Any:
         prior = self.spec.rules.prior
@@ -280,7 +316,8 @@ class Parameter(eqx.Module):
                 return logs.sum()
             shares = shares.max(tuple(range(logs.ndim, shares.ndim))) if logs.ndim else 1.0
             return jnp.where(shares > 0, shares * logs, 0).sum()
-        arrays = self.network.arrays if self.network else [e.slopes for e in self.slope_effects]
+        slopes = [effect.slopes for effect in self.unshrunk.slope_effects]
+        arrays = self.network.arrays if self.network else slopes
         return sum(prior(x).sum() for x in arrays if eqx.is_inexact_array(x))
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm.parameters import names
+from jaxhmm.parameters.blocks import Block, blocks_of
 from jaxhmm.parameters.layout import Kind
 from jaxhmm.parameters.links import ANGLE, POSITIVE, PROBABILITY, REAL, SIMPLEX, Link, log, wrap
 from jaxhmm.parameters.parameter import Parameter
@@ -57,10 +58,14 @@ def of_parameter(parameter: Parameter, states: names.Names) -> Iterator[Quantiti
         return Quantities(labels, link, jnp.ravel(values)[np.flatnonzero(chosen)])
 
     if parameter.slope_effects:
-        own = names.coefficients(parameter, states)
-        arrays = [parameter.coefficients, *(effect.slopes for effect in parameter.slope_effects)]
+        plain = parameter.unshrunk
+        own = names.coefficients(plain, states)
+        arrays = [plain.coefficients, *(effect.slopes for effect in plain.slope_effects)]
         yield Quantities(list(own), REAL, jnp.concatenate([x.ravel() for x in arrays]))
-    if parameter.effects or not parameter.layout.n_free:
+    for block in blocks_of(parameter):
+        if block.is_random:
+            yield Quantities(block.labels(states, "sd of "), POSITIVE, block.shrinkage.log_sd)
+    if parameter.effects or parameter.shrinkage or not parameter.layout.n_free:
         return
     is_free, link = np.isin(parameter.layout.kinds, (Kind.FREE, Kind.REFERENCE)), parameter.link
     if link == SIMPLEX:
@@ -72,6 +77,20 @@ def of_parameter(parameter: Parameter, states: names.Names) -> Iterator[Quantiti
         yield entries(is_free & ~is_variance, REAL, parameter.value)
     else:
         yield entries(is_free, link, parameter.value if link == ANGLE else parameter.eta)
+
+
+def random_effects(model: Any, _: Any) -> list[Quantities]:
+    """Each level's effect, on its parameter's link scale."""
+    blocks = [block for block in blocks_of(model) if block.is_random]
+    if not blocks:
+        raise ValueError("The model has no random effects: no formula has a term re(...).")
+
+    def of_block(block: Block) -> Quantities:
+        entries = block.entries(model.state_names)
+        labels = [f"{entry}: {column}" for entry in entries for column in block.effect.columns]
+        return Quantities(labels, REAL, block.coefficients.T.ravel())
+
+    return list(map(of_block, blocks))
 
 
 def of_result(result: Any) -> Iterator[Quantities]:

@@ -13,6 +13,7 @@ from jaxhmm.parameters.description import Entry, Rules
 from jaxhmm.parameters.effects import AbstractEffect, Attraction, Regression
 from jaxhmm.parameters.layout import Kind, Layout, references
 from jaxhmm.parameters.links import ANGLE, SIMPLEX, Covariance, Link, log, log_softmax
+from jaxhmm.parameters.shrinkage import shrunk_effect
 from jaxhmm.precision import is_traced
 
 SUM_TOLERANCE = 1e-5  # admits probabilities rounded to float32 or to six decimals
@@ -145,6 +146,7 @@ class Spec:
         for text, reached in self._reach(kinds == Kind.FREE, ties, names).items():
             if parse(text).variables:
                 effects.append(Regression(None, layout(reached, Kind.ZERO), Design(text)))
+            effects += [shrunk_effect(x, layout(reached, Kind.ZERO)) for x in parse(text).shrunk]
             if not parse(text).has_intercept:
                 kinds[reached] = Kind.ZERO
         if self.rules.directions:

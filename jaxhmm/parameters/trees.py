@@ -9,12 +9,17 @@ from jaxtyping import PyTree
 
 from jaxhmm.host import replace
 from jaxhmm.parameters.parameter import Parameter
+from jaxhmm.parameters.shrinkage import Shrinkage
 
 Model = TypeVar("Model")
 
 
 def is_parameter(node: Any) -> bool:
     return isinstance(node, Parameter)
+
+
+def is_shrinkage(node: Any) -> bool:
+    return isinstance(node, Shrinkage)
 
 
 def parameters_of(tree: PyTree) -> list[Parameter]:
@@ -36,7 +41,9 @@ def partition(model: Model) -> tuple[Model, Model]:
     def is_trainable(node: Any) -> Any:
         if not is_parameter(node):
             return False
-        flags = jax.tree.map(lambda x: eqx.is_inexact_array(x) and x.size > 0, node)
+        flags = jax.tree.map(
+            lambda x: eqx.is_inexact_array(x) and x.size > 0, node, is_leaf=is_shrinkage
+        )
         return flags if node.held is None else replace(flags, held=False)
 
     return eqx.partition(model, jax.tree.map(is_trainable, model, is_leaf=is_parameter))

@@ -1,0 +1,113 @@
+"""Fitting a model with smooths, random effects or spline densities.
+
+The usual search finds the best of the starts under guessed sds. From there the sds and the
+coefficients that are not shrunk climb the marginal likelihood.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from jaxhmm.fitting.information import data_units
+from jaxhmm.fitting.laplace import Laplace, Mode
+from jaxhmm.fitting.outer import Outer
+from jaxhmm.fitting.places import placed_blocks
+from jaxhmm.fitting.problem import Problem
+from jaxhmm.fitting.result import Fit
+from jaxhmm.fitting.stage import progress_bar
+from jaxhmm.fitting.verdict import MESSAGES
+from jaxhmm.models import HMM
+from jaxhmm.optimizers.hosted import climb_from_host
+from jaxhmm.optimizers.objective import Status
+from jaxhmm.parameters.blocks import Block, blocks_of, with_shrinkage
+
+TOLERANCE = 1e-6
+FIRST_RUN = 6  # evaluations
+NO_MODE = (
+    "Not converged: the smooths or random effects have no proper maximum to integrate around. Use "
+    "fewer states or terms, or more starts."
+)
+
+
+def fit_marginal(problem: Problem, fit_joint: Callable[[Problem], Fit]) -> Fit:
+    """`fit_joint` maximises a problem's joint density, under the sds that its model has."""
+    _check_supported(problem)
+    guessed = with_shrinkage(problem.model, log_sd=_guessed_log_sds(problem))
+    problem = dataclasses.replace(problem, model=guessed, holds_sds=True)
+    joint = fit_joint(problem)
+    point = problem.coordinates.vector(joint.model)
+    has_collapsed = set(joint.start_endings) <= {str(Status.COLLAPSED), str(Status.IMPOSSIBLE)}
+    laplace = Laplace(problem, point)
+    first = None if has_collapsed else laplace.first_mode(point)
+    if first is None:
+        message = NO_MODE if joint.converged else joint.message
+        return dataclasses.replace(joint, log_likelihood=np.nan, converged=False, message=message)
+
+    mode, status, history = _maximise(problem, laplace, first)
+    freedom = Outer(laplace, mode).degrees_of_freedom()
+    model = problem.coordinates.finished(mode.point)
+    model = with_shrinkage(model, log_sd=mode.log_sds, freedom=freedom)
+    places, log_prior = laplace.places, problem.log_prior(model)
+    total = laplace.log_integral(mode, places.is_random)
+    n_params = problem.n_params - len(places.inner) + np.where(places.is_random, 1, freedom).sum()
+    starts, doubt = joint.start_log_likelihoods, model.doubt(problem.data)
+    return dataclasses.replace(
+        joint,
+        model=model,
+        log_likelihood=total - log_prior,
+        log_prior=log_prior,
+        n_params=float(n_params),
+        converged=status == Status.CONVERGED and doubt is None,
+        message=doubt or MESSAGES[status].format(evaluations=len(history)),
+        start_log_likelihoods=starts - (joint.log_likelihood + joint.log_prior) + total,
+        history=history,
+    )
+
+
+def _check_supported(problem: Problem) -> None:
+    random = next((block for block in blocks_of(problem.model) if block.is_random), None)
+    if random is None:
+        return
+    weights = problem.data.weights
+    if weights is not None and (weights != 1).any():
+        raise ValueError(
+            f"{random.term} takes no weights, as the copies of a sequence would share one effect. "
+            "Give each individual its own rows."
+        )
+    if problem.model.has_extra_term:
+        raise ValueError(
+            f"{random.term} is not supported in a model with a term outside the sum over "
+            "sequences, such as that for individuals that were never seen."
+        )
+
+
+def _guessed_log_sds(problem: Problem) -> np.ndarray:
+    """Wide enough for a curve to bend, but not for one state to do another's work."""
+    coordinates, units = problem.coordinates, np.ones(problem.coordinates.size)
+    start = coordinates.model(problem.starts[0, 0])
+    if isinstance(start, HMM):
+        with jax.enable_x64(True):
+            units = data_units(coordinates, start)
+
+    def guess(block: Block) -> np.ndarray:
+        return units[block.coefficients[-1]] * (2.0 if block.effect is None else 0.5)
+
+    return np.log(np.concatenate([guess(block) for block in placed_blocks(coordinates)]))
+
+
+def _maximise(problem: Problem, laplace: Laplace, mode: Mode) -> tuple[Mode, Status, np.ndarray]:
+    """In ever longer runs, each with axes that suit the sds that it starts from."""
+    budget, status, values = problem.settings.max_evaluations, Status.RUNNING, []
+    with progress_bar(problem, "Integrating", 0, "step") as bar:
+        while status == Status.RUNNING and len(values) < budget:
+            outer, rounds = Outer(laplace, mode), min(FIRST_RUN + len(values), budget - len(values))
+            climb, own = climb_from_host(
+                outer.evaluate, outer.start, outer.longest_steps, TOLERANCE, rounds
+            )
+            mode, status = outer.modes.get(climb.point.tobytes(), mode), Status(int(climb.status))
+            values += own
+            bar.update(len(own))
+    status = Status.OUT_OF_EVALUATIONS if status == Status.RUNNING else status
+    return mode, status, np.maximum.accumulate(values)
