@@ -1,0 +1,1 @@
+"""jaxhmm's objects as a file that holds only text and numbers."""
