@@ -52,3 +52,13 @@ def replace(module: Any, **changes: Any) -> Any:
     new = object.__new__(type(module))
     new.__dict__.update(module.__dict__, **changes)
     return new
+
+
+def optional_module(name: str, extra: str) -> Any:
+    """Import what only one of jaxhmm's extras installs."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f'This needs {error.name}. In a clone of jaxhmm, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,137 @@
+"""Effective draws a second: jh.sample_posterior against NumPyro's own enumerated HMM.
+
+Both run NumPyro's NUTS in float64 on the same normal HMM, data and priors, from the same fit, with
+a chain on each core. The enumerated model needs funsor.
+"""
+
+import argparse
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro.contrib.control_flow import scan
+from numpyro.diagnostics import effective_sample_size
+from numpyro.infer import MCMC, NUTS, init_to_value
+
+import jaxhmm as jh
+
+CHAINS = min(4, os.cpu_count() or 1)
+CASES = ((2, 1_000), (3, 3_000))
+NAMES = ("mean", "sd", "transition", "initial")
+
+Draws = dict[str, np.ndarray]
+"""By parameter, `[chains, draws, ...]`."""
+
+
+def priors() -> tuple[Any, Any]:
+    """Of the means and the sds. Rows of probabilities are uniform."""
+    return dist.Normal(0.0, 10.0), dist.LogNormal(0.0, 1.0)
+
+
+def enumerated(x: jax.Array, n: int) -> None:
+    of_means, of_sds = priors()
+    mean = numpyro.sample("mean", of_means.expand([n]).to_event(1))
+    sd = numpyro.sample("sd", of_sds.expand([n]).to_event(1))
+    transition = numpyro.sample("transition", dist.Dirichlet(jnp.ones((n, n))).to_event(1))
+    initial = numpyro.sample("initial", dist.Dirichlet(jnp.ones(n)))
+    rows = jnp.vstack([transition, initial])  # the chain comes from a state n of its own
+
+    def step(before: jax.Array, observed: jax.Array) -> tuple[jax.Array, None]:
+        state = numpyro.sample(
+            "state", dist.Categorical(rows[before]), infer={"enumerate": "parallel"}
+        )
+        numpyro.sample("x", dist.Normal(mean[state], sd[state]), obs=observed)
+        return state, None
+
+    scan(step, n, x)
+
+
+def values(model: Any) -> dict[str, Any]:
+    own = model.emissions.mean, model.emissions.sd, model.transition, model.initial
+    return dict(zip(NAMES, own, strict=True))
+
+
+def with_jaxhmm(fit: jh.Fit, warmup: int, draws: int) -> Callable[[int], Draws]:
+    def run(seed: int) -> Draws:
+        posterior = jh.sample_posterior(
+            fit, draws=draws, warmup=warmup, chains=CHAINS, seed=seed, progress=False
+        )
+        labelled = posterior.draws()
+        return {
+            name: np.stack([x for label, x in labelled.items() if label.startswith(name)], -1)
+            for name in NAMES
+        }
+
+    return run
+
+
+def with_numpyro(fit: jh.Fit, x: np.ndarray, warmup: int, draws: int) -> Callable[[int], Draws]:
+    n = fit.model.n_states
+    start = values(fit.model) | {"initial": np.full(n, 1 / n)}  # its estimate is on the boundary
+    kernel = NUTS(lambda: enumerated(jnp.asarray(x), n), init_strategy=init_to_value(values=start))
+    sampler = MCMC(
+        kernel, num_warmup=warmup, num_samples=draws, num_chains=CHAINS, progress_bar=False
+    )
+
+    def run(seed: int) -> Draws:
+        sampler.run(jax.random.key(seed))
+        return jax.device_get(sampler.get_samples(group_by_chain=True))
+
+    return run
+
+
+def measure(run: Callable[[int], Draws], seed: int) -> tuple[float, float, np.ndarray]:
+    """The seconds, the least effective sample size, and the draws `[draws, quantities]`."""
+    began = time.perf_counter()
+    drawn = run(seed)
+    seconds = time.perf_counter() - began
+    flat = np.concatenate([drawn[x].reshape(*drawn[x].shape[:2], -1) for x in NAMES], -1)
+    return seconds, effective_sample_size(flat).min(), flat.reshape(-1, flat.shape[-1])
+
+
+def compare(n: int, n_rows: int, warmup: int, draws: int) -> None:
+    moves = 0.85 * np.eye(n) + 0.15 / n
+    truth = jh.HMM(n, jh.Normal(2.0 * np.arange(n), 1.0), moves, np.full(n, 1 / n))
+    x = truth.simulate(n_rows).observations
+    of_means, of_sds = priors()
+    model = jh.HMM(n, jh.Normal(jh.param(prior=of_means), jh.param(prior=of_sds)))
+    fit = jh.fit(model, x, progress=False)
+    runs = with_jaxhmm(fit, warmup, draws), with_numpyro(fit, x, warmup, draws)
+    for seed, call in enumerate(("first", "second")):
+        (ours, our_size, drawn), (theirs, their_size, others) = (measure(r, seed) for r in runs)
+        gap = np.abs((drawn.mean(0) - others.mean(0)) / others.std(0)).max()
+        our_rate, their_rate = our_size / ours, their_size / theirs
+        print(
+            f"| {n} | {n_rows:,} | {call} | {ours:.1f} | {our_rate:,.0f} | {theirs:.1f} "
+            f"| {their_rate:,.1f} | {our_rate / their_rate:.1f}× | {gap:.2f} |",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--warmup", type=int, default=500)
+    parser.add_argument("--draws", type=int, default=1000)
+    parser.add_argument("--case", type=int, nargs=2, metavar=("STATES", "ROWS"))
+    options = parser.parse_args()
+    numpyro.set_host_device_count(CHAINS)  # NumPyro runs a chain on each device
+    numpyro.enable_x64()
+    print(
+        f"{CHAINS} chains of {options.warmup} + {options.draws} draws. ESS is the least of all "
+        "parameters. Times include the warm-up and all compilation. The gap is the largest "
+        "between the posterior means, in posterior sds.\n\n"
+        "| states | rows | call | jaxhmm s | ESS/s | NumPyro s | ESS/s | ratio | gap |\n"
+        "|--:|--:|---|--:|--:|--:|--:|--:|--:|"
+    )
+    for n, n_rows in [options.case] if options.case else CASES:
+        compare(n, n_rows, options.warmup, options.draws)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Undoing label switching: each draw's states take the numbers of the fit's that they resemble."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxhmm.bayes.space import Space
+from jaxhmm.models import AbstractModel
+from jaxhmm.parameters import map_parameters, parameters_of
+from jaxhmm.parameters.links import ANGLE
+
+ROUNDS = 3
+SAME = 1e-9  # relative, in the log-posterior
+
+
+def relabelled(
+    space: Space, fitted: np.ndarray, points: np.ndarray, potential: Callable[[np.ndarray], float]
+) -> np.ndarray:
+    """Points `[draws, coefficients]`, reordered where that leaves the `potential` as it is.
+
+    Sorting the states by their means would itself switch those that differ in something else.
+    """
+    features = _features(space, np.vstack([fitted, points]))
+    if features is None:
+        return points
+    orders, points = _nearest_orders(features[0], features[1:]), points.copy()
+    for order in np.unique(orders, axis=0):
+        if (order == np.arange(len(order))).all():
+            continue
+        chosen = np.flatnonzero((orders == order).all(1))
+        with np.errstate(all="ignore"):
+            moved = space.vector(_reordered(space.model(points[chosen]), order), chosen.shape)
+        if np.isclose(potential(moved[0]), potential(points[chosen[0]]), SAME, SAME):
+            points[chosen] = moved
+    return points
+
+
+def _reordered(model: AbstractModel, order: np.ndarray) -> AbstractModel:
+    return map_parameters(lambda parameter: parameter.reordered(order), model)
+
+
+def _features(space: Space, points: np.ndarray) -> np.ndarray | None:
+    """`[points, states, features]`: what each state's parameters are at typical covariates."""
+    model, features = space.model(points), []
+    shape = len(points), model.n_states
+    for parameter in parameters_of(model):
+        if not parameter.spec.state_axes or not parameter.is_estimated or parameter.network:
+            continue
+        if parameter.layout.shape[0] != model.n_states:
+            return None
+        values = parameter.typical(space.means(parameter)).value
+        if parameter.spec.state_axes == 2:
+            values = np.diagonal(values, 0, -2, -1)
+        features += [np.cos(values), np.sin(values)] if parameter.link == ANGLE else [values]
+        features += [
+            np.moveaxis(effect.layout.expand(effect.slopes), 1, -1)
+            for effect in parameter.slope_effects
+            if parameter.spec.state_axes == 1
+        ]
+    return np.concatenate([x.reshape(*shape, -1) for x in features], -1) if features else None
+
+
+def _nearest_orders(fitted: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """`[draws, states]`. Distances count each feature by its spread among the relabelled draws."""
+    from scipy.optimize import linear_sum_assignment
+
+    centres, arranged, orders = fitted, drawn, np.zeros(0)
+    for _ in range(ROUNDS):
+        variances = arranged.var(0).mean(0)
+        weights = np.divide(1, variances, out=np.zeros_like(variances), where=variances > 0)
+        costs = [(drawn - centre) ** 2 @ weights for centre in centres]
+        orders = np.array([linear_sum_assignment(own)[1] for own in np.stack(costs, 1)])
+        arranged = np.take_along_axis(drawn, orders[..., None], 1)
+        centres = arranged.mean(0)
+    return orders

@@ -1,0 +1,85 @@
+"""The log-posterior, in coordinates where it is close to a standard normal."""
+
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxhmm.bayes import priors
+from jaxhmm.bayes.space import Space
+from jaxhmm.data import Sequences
+from jaxhmm.fitting.datasets import Datasets
+from jaxhmm.fitting.hessian import observed_information
+from jaxhmm.fitting.objective import Penalty, log_prior
+from jaxhmm.fitting.result import Fit
+from jaxhmm.fitting.uncertainty import MOST_COEFFICIENTS
+from jaxhmm.parameters import map_parameters
+
+
+class Target(eqx.Module):
+    """A position z stands for the point `centre + root @ z` of the space."""
+
+    space: Space
+    data: Datasets
+    defaults: dict[str, priors.Default]
+    centre: Float[np.ndarray, " coefficients"]
+    root: Float[np.ndarray, "coefficients coefficients"]
+    penalty: Penalty | None = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, fit: Fit, space: Space, data: Sequences) -> Self:
+        """Around a fit to these data. It is called with float64 enabled."""
+        if space.size > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"Sampling takes up to {MOST_COEFFICIENTS:,} coefficients, not {space.size:,}."
+            )
+        centre, model = space.vector(fit.model), fit.model
+        information = observed_information(space, data, centre, fit._penalty)
+        data, ends = model.distinct(data, np.array([0, len(data.lengths)]))
+        datasets = Datasets(model.precomputed(data), ends, np.dtype(np.float64))
+
+        fitted = space.standardised(centre)
+        known = space.standardised(information.diagonal()).parameters
+        defaults = {
+            name: priors.default_for(p, known[name], space.scales.get(name, ()), fit.n_observations)
+            for name, p in fitted.parameters.items()
+        }
+        widths = space.flatten(map_parameters(lambda p: priors.widths(p, defaults[p.name]), fitted))
+        is_weight = space.per_coefficient(fitted, lambda _: 0, lambda *_: 0, 1) > 0
+        root = _inverse_root(information, np.where(is_weight, 1, widths))
+        return cls(space.anonymous(), datasets, defaults, centre, root, fit._penalty)
+
+    def points(self, positions: Any) -> Any:
+        return self.centre + positions @ self.root.T
+
+    def positions(self, points: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.root, (points - self.centre).T).T
+
+    def potential(self, position: Array) -> Array:
+        """The negative log-posterior, but for a constant."""
+        point = self.points(position)
+        model, standardised = self.space.model(point), self.space.standardised(point).parameters
+        terms = [priors.log_density(standardised[name], x) for name, x in self.defaults.items()]
+        log_likelihood = model.log_likelihood(self.data.select(0))
+        return -(log_likelihood + log_prior(model, self.penalty) + sum(terms))
+
+
+@jax.jit
+def potential_and_gradient(target: Target, position: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(target.potential)(position)
+
+
+def _inverse_root(information: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Of the information, with priors of these widths added, so that no direction is flat.
+
+    The symmetric root keeps each position close to its own coefficient. A sampler that adapts only
+    their scales can then make up for one on a boundary.
+    """
+    scales = np.sqrt(np.abs(information.diagonal()) + widths**-2.0)
+    scaled = information / scales / scales[:, None]
+    sizes, axes = np.linalg.eigh(scaled)
+    precision = axes * np.abs(sizes) @ axes.T + np.diag((widths * scales) ** -2.0)
+    sizes, axes = np.linalg.eigh(precision)
+    return axes / np.sqrt(np.maximum(sizes, np.finfo(float).eps)) @ axes.T / scales[:, None]
