@@ -72,7 +72,7 @@ def load(
         raise TypeError(f"like must be a model such as jh.HMM, not a {type(like).__name__}.")
     handed_in = Encoder()
     handed_in.encode(like, Place())
-    handed_in.encode(penalty, Place().of_field("_penalty"))
+    handed_in.encode(penalty, Place(("_penalty",)))
     with archive.opened(Path(path), max_bytes) as (content, buffer):
         try:
             fit, checks = _parts(content, Decoder(buffer, handed_in))

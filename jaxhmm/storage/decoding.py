@@ -67,16 +67,16 @@ class Decoder:
             case {"class": str(name), "member": str(member)} if issubclass(_named(name), enum.Enum):
                 return _named(name)[member]
             case {"class": str(name), "fields": dict(fields)}:
-                return assemble(_named(name), self._fields(fields, is_in_formulas))
+                return assemble(_named(name), self._fields(_named(name), fields, is_in_formulas))
             case {"code": str(place), "name": str(name), "fields": dict(fields)}:
-                return self._users_record(place, name, self._fields(fields, is_in_formulas))
+                return self._users_record(place, name, self._fields(object, fields, is_in_formulas))
             case {"code": str(place), "name": str(name)}:
                 return self._code(place, name)
         raise DamagedError(f"{node!s:.80} means nothing.")
 
-    def _fields(self, fields: dict[str, Any], is_in_formulas: bool) -> dict[str, Any]:
+    def _fields(self, cls: type, fields: dict[str, Any], is_in_formulas: bool) -> dict[str, Any]:
         return {
-            name: self._value(node, is_in_formulas or holds_formulas(name))
+            name: self._value(node, holds_formulas(cls, name, is_in_formulas))
             for name, node in fields.items()
         }
 

@@ -32,8 +32,9 @@ class Place(NamedTuple):
     def then(self, step: Any) -> "Place":
         return Place((*self.path, step), self.is_in_model, self.is_in_formulas)
 
-    def of_field(self, name: str) -> "Place":
-        return self.then(name)._replace(is_in_formulas=self.is_in_formulas or holds_formulas(name))
+    def of_field(self, cls: type, name: str) -> "Place":
+        is_in_formulas = holds_formulas(cls, name, self.is_in_formulas)
+        return self.then(name)._replace(is_in_formulas=is_in_formulas)
 
     def of_record(self, record: Any) -> "Place":
         if isinstance(record, Parameter):
@@ -124,7 +125,7 @@ class Encoder:
     def _record(self, record: Any, place: Place) -> dict[str, Any]:
         cls, is_network = type(record), isinstance(record, Network)
         fields = {
-            name: self.encode(getattr(record, name), place.of_field(name))
+            name: self.encode(getattr(record, name), place.of_field(cls, name))
             for name in field_names(cls)
             if not (is_network and name in NETWORK_CODE)
         }

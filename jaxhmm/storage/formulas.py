@@ -3,7 +3,9 @@
 import ast
 import re
 
+from jaxhmm.data.design import Design
 from jaxhmm.data.formulas import parse
+from jaxhmm.data.penalised import SmoothTerm
 from jaxhmm.data.transforms import TRANSFORMS
 
 _FORMULAIC = """
@@ -33,9 +35,10 @@ _PLAIN_SYNTAX = (
 _QUOTING = re.compile(r"""["'`\\]""")
 
 
-def holds_formulas(field: str) -> bool:
-    """Whether any text in a field of this name, however deep, may be taken for a formula."""
-    return "formula" in field
+def holds_formulas(cls: type, field: str, is_in_formulas: bool) -> bool:
+    """Whether any text in this field, however deep, may come to be read as a formula."""
+    is_inherited = is_in_formulas and cls is not Design  # whose other fields are only names
+    return is_inherited or "formula" in field or field == "argument"
 
 
 def may_be_formula(text: str, is_in_formulas: bool) -> bool:
@@ -48,7 +51,7 @@ def unsafe_part(text: str) -> str | None:
 
     try:
         formula = parse(text)  # which evaluates nothing
-    except ValueError:  # so it is never evaluated either
+    except (SyntaxError, ValueError):  # so it is never evaluated either
         return None
     for factor in (factor for term in formula.parsed for factor in term.factors):
         if factor.eval_method.value != "python":
@@ -59,7 +62,8 @@ def unsafe_part(text: str) -> str | None:
         columns = {alias for alias, name in aliases.items() if name in formula.variables}
         if (node := _first_unsafe(tree.body, columns | set(formula.variables))) is not None:
             return ast.unparse(node)
-    return None
+    smooths = [term.argument for term in formula.shrunk if isinstance(term, SmoothTerm)]
+    return next(filter(None, map(unsafe_part, smooths)), None)
 
 
 def _first_unsafe(node: ast.AST, columns: set[str]) -> ast.AST | None:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxhmm as jh
+from jaxhmm.storage import encoding
 from jaxhmm.storage.formulas import unsafe_part
 from tests.storage import specimens
 
@@ -113,6 +114,7 @@ def test_ordinary_formulas_are_allowed(formula):
     [
         ("~ np.load('weights.npy')", "np.load"),
         ("~ I(depth.values)", "depth.values"),
+        ("~ s(depth.values)", "depth.values"),
         ("~ I(depth[0])", "depth[0]"),
         ("~ I([x for x in depth])", "[x for x in depth]"),
         ("~ I((lambda: depth)())", "lambda: depth"),
@@ -134,6 +136,17 @@ def test_a_formula_in_a_file_never_runs(path, tmp_path, before):
     with pytest.raises(ValueError, match=r"np\.save is neither a column nor an allowed transform"):
         jh.load(path, like=with_formula("~ depth"))
     assert not mark.exists()
+
+
+@pytest.mark.parametrize("name", specimens.MODELS)
+def test_every_field_that_holds_a_formula_is_checked(name, monkeypatch):
+    """A file can leave out a formula's tilde, so only its field can give it away."""
+
+    def record(text, is_in_formulas):
+        assert is_in_formulas or not text.startswith("~")
+
+    monkeypatch.setattr(encoding, "may_be_formula", record)
+    encoding.Encoder().encode(specimens.MODELS[name](), encoding.Place())
 
 
 def test_the_callers_own_formula_is_trusted(path):
