@@ -43,7 +43,7 @@ def in_sequence_order(table: Table) -> Table:
         input_shape=codes.shape,
         labels=None if sequence is None else labels,
         computed=computed,
-        options=_by_sequence(options, None if sequence is None else labels),
+        options=by_sequence(options, None if sequence is None else labels),
         **shape,
     )
 
@@ -95,7 +95,7 @@ def check_ids(table: Table) -> None:
             )
 
 
-def _by_sequence(options: Mapping[str, Any], labels: list[Any] | None) -> Mapping[str, Any]:
+def by_sequence(options: Mapping[str, Any], labels: list[Any] | None) -> Mapping[str, Any]:
     """With weights that are indexed by the sequences' names put in the sequences' order."""
     weights = options.get("weights")
     if labels is None or not hasattr(weights, "items"):

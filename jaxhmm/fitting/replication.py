@@ -10,7 +10,7 @@ from jaxhmm.data import VALUES, Sequences, Table
 from jaxhmm.kernels.paths import NO_STATE
 from jaxhmm.models import AbstractModel
 from jaxhmm.models.base import check_count
-from jaxhmm.models.simulation import Replicates, Simulation, by_replicate
+from jaxhmm.models.simulation import Replicates, Simulation, by_replicate, observed_by_replicate
 from jaxhmm.precision import in_precision_of
 
 ROWS_AT_ONCE = 2**21
@@ -51,7 +51,9 @@ def simulate_like(
         states.append(batch.states)
         parts.append(model.as_written(model.observed_columns(batch.data)))
     columns = {
-        name: by_replicate(table, np.concatenate([part[name] for part in parts]), count, np.nan)
+        name: observed_by_replicate(
+            table, np.concatenate([part[name] for part in parts]), count, np.nan
+        )
         for name in parts[0]
     }
     path = by_replicate(table, np.concatenate(states), count, NO_STATE)

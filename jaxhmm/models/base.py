@@ -270,13 +270,14 @@ class AbstractModel(eqx.Module):
         count = 1 if replicates is None else check_count("replicates", replicates)
         if isinstance(data, int | np.integer):
             data = np.zeros(check_count("The number of rows", data))
-        table = read_table(data, options, None).on_host().packed()
+        table = self.read(data, options).on_host().packed()
         model, sequences = self.encode_unobserved(table)
         many = simulation.copies(sequences.in_float64(), count)
         states, columns = in_precision_of(np.zeros(0), _simulate, model, many, seed)
-        restore = functools.partial(simulation.by_replicate, table, count=replicates)
+        restore = functools.partial(simulation.observed_by_replicate, table, count=replicates)
         columns = {name: restore(x, fill=0) for name, x in columns.items()}
-        return Simulation(restore(np.array(states), fill=NO_STATE), columns.get(VALUES, columns))
+        states = simulation.by_replicate(table, np.array(states), replicates, NO_STATE)
+        return Simulation(states, columns.get(VALUES, columns))
 
     def prepare(self, data: Any, **options: Unpack[DataOptions]) -> Sequences:
         """Read and check data once, into a pytree of numbers that the methods take under `jit`.

@@ -73,6 +73,15 @@ def by_replicate(table: Table, values: np.ndarray, count: int | None, fill: Any)
     return np.moveaxis(table.restore(stacked, fill), -1, 0)
 
 
+def observed_by_replicate(
+    table: Table, values: np.ndarray, count: int | None, fill: Any
+) -> np.ndarray:
+    """The same for observations, which have an axis of visits if the table has those."""
+    if table.visits is None:
+        return by_replicate(table, values, count, fill)
+    return by_replicate(table.visits, values.reshape(-1, *values.shape[2:]), count, fill)
+
+
 def revealed(known: np.ndarray, states: np.ndarray) -> np.ndarray:
     """What `known_states` would have said of another path, had it looked in the same way.
 
