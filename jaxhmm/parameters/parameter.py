@@ -310,7 +310,9 @@ class Parameter(eqx.Module):
         if not self.effects:
             shares, value = self.layout.shares, self.value
             if is_traced(value):  # the prior of a structural zero may have an infinite slope
-                value = jnp.where(shares > 0, value, lax.stop_gradient(value))
+                is_mirrored = self.link.event_ndim == 2  # a covariance has shares in one half only
+                moves = shares + shares.mT if is_mirrored else shares
+                value = jnp.where(moves > 0, value, lax.stop_gradient(value))
             logs = jnp.asarray(prior(value))
             if logs.shape != shares.shape[: logs.ndim]:
                 return logs.sum()
