@@ -39,7 +39,16 @@ from jaxhmm.kernels.online import FilterState, forward_online
 from jaxhmm.kernels.rowwise import PerRow
 from jaxhmm.kernels.stationary import stationary
 from jaxhmm.kernels.transitions import Logits
-from jaxhmm.models import HMM, CustomHMM
+from jaxhmm.models import (
+    HMM,
+    ContinuousTimeHMM,
+    CoupledHMM,
+    CustomHMM,
+    HierarchicalHMM,
+    HigherOrderHMM,
+    MixedHMM,
+    SemiMarkovHMM,
+)
 from jaxhmm.operators import (
     AbstractOperator,
     AbstractStep,
@@ -66,6 +75,8 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Censored",
+    "ContinuousTimeHMM",
+    "CoupledHMM",
     "CustomHMM",
     "DataOptions",
     "Dirichlet",
@@ -75,12 +86,15 @@ __all__ = [
     "Fits",
     "Gamma",
     "Geometric",
+    "HierarchicalHMM",
+    "HigherOrderHMM",
     "Kronecker",
     "LogDensity",
     "LogNormal",
     "Logistic",
     "Logits",
     "Minibatch",
+    "MixedHMM",
     "Mixture",
     "Multinomial",
     "MultivariateNormal",
@@ -92,6 +106,7 @@ __all__ = [
     "Pattern",
     "PerRow",
     "Poisson",
+    "SemiMarkovHMM",
     "SeparableStencil",
     "Sparse",
     "Stencil",

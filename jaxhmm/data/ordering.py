@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,16 +10,23 @@ from jaxhmm.data.cells import as_label, as_labels, holds_labels
 from jaxhmm.data.table import Table, end_to_end
 from jaxhmm.precision import is_traced
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+GAPS, SECONDS = "time since the last row", "seconds since the last row"
+"""The computed columns of a table whose times are irregular: for numbers, and for a clock."""
 OFF_GRID = 0.01  # of a step; it admits times that were rounded for saving
 MOST_INSERTED = 10**6  # or ten for each row given; more is a mistaken interval
 
 
-def in_sequence_order(table: Table) -> Table:
+def in_sequence_order(table: Table, is_irregular: bool = False) -> Table:
     """Apply the options `sequence`, `time` and `interval`."""
     options = table.options
     sequence, time = options.get("sequence"), options.get("time")
     if options.get("interval") is not None and time is None:
         raise ValueError("interval needs time, the name of the column of times.")
+    if options.get("interval") is not None and is_irregular:
+        raise ValueError("A model in continuous time takes no interval: its times may be any.")
     if table.lengths is not None:
         if sequence is not None or time is not None:
             raise ValueError("sequence and time are for one table, not a list or a padded batch.")
@@ -30,11 +37,11 @@ def in_sequence_order(table: Table) -> Table:
         return table
 
     codes, labels = groups(table, sequence)
-    times = None if time is None else _times(table, time)
+    times = None if time is None else _times(table, time, is_irregular)
     order = np.argsort(codes, kind="stable") if times is None else np.lexsort((times[0], codes))
     lengths, computed = np.bincount(codes), {}
     if times is not None:
-        order, lengths, computed = _on_grid(table, order, lengths, *times)
+        order, lengths, computed = _spaced(table, order, lengths, *times, is_irregular)
     in_place = len(order) == len(codes) and (order == np.arange(len(order))).all()
     shape = {"n_steps": len(order)} if sequence is None else end_to_end(lengths)
     return dataclasses.replace(
@@ -77,6 +84,13 @@ def groups_of_sequences(table: Table, by: Any) -> dict[Any, np.ndarray]:
     return {label: np.array(own) for label, own in members.items()}
 
 
+def sequence_labels(table: Table) -> "pd.Index":
+    import pandas as pd
+
+    is_unnamed = table.labels is None or table.is_one_sequence
+    return pd.Index(range(len(table.lengths)) if is_unnamed else table.labels, tupleize_cols=False)
+
+
 def is_id(name: Any) -> bool:
     return str(name).strip().lower() == "id"
 
@@ -109,7 +123,7 @@ def by_sequence(options: Mapping[str, Any], labels: list[Any] | None) -> Mapping
     return options
 
 
-def _times(table: Table, name: str) -> tuple[np.ndarray, bool]:
+def _times(table: Table, name: str, is_irregular: bool) -> tuple[np.ndarray, bool]:
     """The times as numbers, and whether those are seconds on a clock."""
     import pandas as pd
 
@@ -129,7 +143,7 @@ def _times(table: Table, name: str) -> tuple[np.ndarray, bool]:
                     "which is neither a number nor an ISO 8601 time. Convert the column with "
                     "pandas.to_datetime and its format."
                 )
-        if clock.dtype.kind == "M":
+        if clock.dtype.kind == "M" and not is_irregular:
             clock, is_clock = _on_the_calendar(clock, table.options.get("interval"))
         if not is_clock:
             return clock.to_numpy(np.float64), False
@@ -153,25 +167,42 @@ def _on_the_calendar(clock: Any, interval: Any) -> tuple[Any, bool]:
     return local, True
 
 
-def _step(interval: Any, is_clock: bool) -> float:
+def _is_number(span: Any) -> bool:
+    is_numeric = isinstance(span, int | float | np.integer | np.floating)
+    return is_numeric and not isinstance(span, np.timedelta64)
+
+
+def _positive(length: float, name: str, given: Any) -> float:
+    if not 0 < length < np.inf:
+        raise ValueError(f"{name} must be positive, not {given!r}.")
+    return length
+
+
+def seconds(duration: Any, name: str) -> float:
     import pandas as pd
 
-    if is_clock == (
-        isinstance(interval, int | float | np.integer | np.floating)
-        and not isinstance(interval, np.timedelta64)
-    ):
-        wanted = 'a duration such as "15min"' if is_clock else "a number, as the times are"
-        raise TypeError(f"interval must be {wanted}, not {interval!r}.")
-    step = pd.Timedelta(interval).total_seconds() if is_clock else float(interval)
-    if not 0 < step < np.inf:
-        raise ValueError(f"interval must be positive, not {interval!r}.")
-    return step
+    if _is_number(duration):
+        raise TypeError(f'{name} must be a duration such as "15min", not {duration!r}.')
+    return _positive(pd.Timedelta(duration).total_seconds(), name, duration)
 
 
-def _on_grid(
-    table: Table, order: np.ndarray, lengths: np.ndarray, times: np.ndarray, is_clock: bool
+def _step(interval: Any, is_clock: bool) -> float:
+    if is_clock:
+        return seconds(interval, "interval")
+    if not _is_number(interval):
+        raise TypeError(f"interval must be a number, as the times are, not {interval!r}.")
+    return _positive(float(interval), "interval", interval)
+
+
+def _spaced(
+    table: Table,
+    order: np.ndarray,
+    lengths: np.ndarray,
+    times: np.ndarray,
+    is_clock: bool,
+    is_irregular: bool,
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-    """The order with -1 for inserted rows, the new lengths, and the times of all those rows."""
+    """The order with -1 for inserted rows, the new lengths, and the columns that follow."""
     name, interval = table.options["time"], table.options.get("interval")
     starts = np.cumsum(lengths) - lengths
     continues = np.ones(len(order), bool)
@@ -188,6 +219,8 @@ def _on_grid(
             )
 
     refuse(gaps == 0, "have the same time. Drop one, or tell sequences apart with sequence=.")
+    if is_irregular:
+        return order, lengths, {SECONDS if is_clock else GAPS: np.where(continues, gaps, 0)}
     if not continues.any():
         return order, lengths, {}
     step = gaps[continues].min() if interval is None else _step(interval, is_clock)

@@ -36,8 +36,13 @@ class DataOptions(TypedDict, total=False):
     """What to do where a covariate is missing, instead of refusing."""
 
 
-def read_table(data: Any, options: Mapping[str, Any], event_ndim: int | None = 0) -> Table:
-    """Read data in any form. A bare array has `event_ndim` axes in each row, or any if None."""
+def read_table(
+    data: Any, options: Mapping[str, Any], event_ndim: int | None = 0, is_irregular: bool = False
+) -> Table:
+    """Read data in any form. A bare array has `event_ndim` axes in each row, or any if None.
+
+    Times that are irregular are sorted, and may be any distance apart.
+    """
     unknown = options.keys() - DataOptions.__optional_keys__
     if unknown:
         raise TypeError(
@@ -57,7 +62,7 @@ def read_table(data: Any, options: Mapping[str, Any], event_ndim: int | None = 0
         raise ValueError("The data have no rows.")
     if not options and VALUES in table.columns:
         return table
-    return in_sequence_order(dataclasses.replace(table, options=options))
+    return in_sequence_order(dataclasses.replace(table, options=options), is_irregular)
 
 
 def is_frame(data: Any) -> bool:

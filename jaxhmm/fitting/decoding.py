@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxhmm.data import Sequences, Table
+from jaxhmm.data.ordering import sequence_labels
 from jaxhmm.fitting.replication import batches
 from jaxhmm.models import AbstractModel
 from jaxhmm.models.reporting import renamed
@@ -19,13 +20,6 @@ def state_labels(model: AbstractModel) -> "pd.Index":
     import pandas as pd
 
     return pd.Index(model.state_names or range(model.n_states), name="state")
-
-
-def sequence_labels(table: Table) -> "pd.Index":
-    import pandas as pd
-
-    is_unnamed = table.labels is None or table.is_one_sequence
-    return pd.Index(range(len(table.lengths)) if is_unnamed else table.labels, tupleize_cols=False)
 
 
 def check_possible(log_probs: Any, table: Table) -> None:

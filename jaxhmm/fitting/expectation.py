@@ -22,6 +22,7 @@ from jaxhmm.kernels.chain import Chain, Term, the_row
 from jaxhmm.kernels.gradient import TERMS
 from jaxhmm.models import HMM
 from jaxhmm.models.base import Counts
+from jaxhmm.models.markov import Markov
 from jaxhmm.optimizers.objective import AbstractObjective, Evaluation, Scalar, Vector
 from jaxhmm.parameters import Parameter, map_parameters
 from jaxhmm.parameters.predictor import lanes_as_rows, rows_as_lanes
@@ -114,6 +115,7 @@ class Expectation(AbstractObjective):
         model, data = self.likelihood.coordinates.model(point), self.likelihood.sequences
         if not isinstance(model, HMM) or counts is None or self.likelihood.penalty:
             return {}
+        assert isinstance(model.process, Markov)
         closed = model.process.closed_forms(counts)
         covariates = jax.tree.map(lambda x: x[:, None], data.covariates)
         for stream in self.exact_streams:
@@ -165,7 +167,7 @@ class Surrogate(AbstractObjective):
             x.sum(0) if uses.transition.varies else x for x in jax.tree.leaves(uses.transition)
         ]
         moves = jnp.concatenate([x.ravel() for x in moves]).reshape(
-            model.process.transition.layout.shape
+            model.parameters["transition"].layout.shape
         )
         first, rows = uses.initial.params.reshape(-1, model.n_states).sum(0), uses.emissions.rows
         return Counts(first, moves, rows.sum(0), rows)

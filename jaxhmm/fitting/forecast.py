@@ -7,8 +7,9 @@ import jax
 import numpy as np
 
 from jaxhmm.data import VALUES, Sequences, Table
+from jaxhmm.data.ordering import sequence_labels
 from jaxhmm.data.table import end_to_end
-from jaxhmm.fitting.decoding import check_possible, sequence_labels, state_labels
+from jaxhmm.fitting.decoding import check_possible, state_labels
 from jaxhmm.fitting.intervals import tails
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.jobs import Forward

@@ -31,8 +31,9 @@ def complete_data_information(
 ) -> Vector:
     """The diagonal, given what share of the rows each stream has."""
     visits, entries = counts.visits, model.process.information(counts)
-    for stream, family in enumerate(coordinates.typical(model.streams.families)):
-        entries |= family.informations(jnp.abs(visits) * observed_shares[stream] + FEWEST_COUNTS)
+    families, each = coordinates.typical(model.streams.families), model.by_stream(jnp.abs(visits))
+    for family, own, share in zip(families, each, observed_shares, strict=True):
+        entries |= family.informations(own * share + FEWEST_COUNTS)
 
     def on_link(parameter: Parameter) -> Array:
         own, usual, link = entries[parameter.name], parameter.spec.usual, parameter.link
@@ -61,8 +62,9 @@ def complete_data_information(
 def data_units(coordinates: Coordinates, model: HMM) -> np.ndarray:
     """1, but for coordinates on an unbounded scale about one observation's standard error."""
     entries = {}
-    for family in coordinates.typical(model.streams.families):
-        entries |= family.informations(np.ones(model.n_states))
+    families, each = coordinates.typical(model.streams.families), np.ones(model.n_states)
+    for family, visits in zip(families, model.by_stream(each), strict=True):
+        entries |= family.informations(np.ones_like(visits))
 
     def unit(parameter: Parameter, layout: Any) -> Any:
         if parameter.name not in entries or parameter.link != parameter.spec.usual:

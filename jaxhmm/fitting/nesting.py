@@ -20,7 +20,8 @@ def seeds_from(
 ) -> list[AbstractModel]:
     """The model at the other's values. With more states, one such for each state that may split."""
     n_old, n_new = smaller.n_states, model.n_states
-    if n_old > n_new or (n_old < n_new and not isinstance(model, HMM)):
+    can_split = isinstance(model, HMM) and model.stream_digits(0) is None
+    if n_old > n_new or (n_old < n_new and not can_split):
         raise ValueError(f"init has {n_old} states, so it cannot start a model with {n_new}.")
     if not smaller.parameters.keys() & model.parameters.keys() - {"transition", "initial"}:
         raise ValueError(
@@ -45,12 +46,13 @@ def _seed(smaller: Any, model: Any, template: AbstractModel, source: np.ndarray)
         if parameter.network or old.network:
             shapes = [jax.tree.map(np.shape, own.effects) for own in (old, parameter)]
             return replace(parameter, effects=old.effects) if shapes[0] == shapes[1] else parameter
-        eta = old.in_order(source, old.eta)
+        eta = _taken(old, source, old.eta)
         if eta.shape != parameter.layout.shape:
             return parameter
         if parameter.link == SIMPLEX:
             eta = eta - eta.max(-1, keepdims=True)
-            if eta.ndim == parameter.spec.state_axes:  # copies of a state share its probability
+            if eta.ndim == parameter.spec.state_axes and len(source) > smaller.n_states:
+                # Copies of a state share its probability.
                 eta = eta - np.log(np.bincount(source)[source])
         if parameter.link.is_probability:
             eta = np.clip(eta, LOWEST_LOGIT, -LOWEST_LOGIT)
@@ -63,6 +65,10 @@ def _seed(smaller: Any, model: Any, template: AbstractModel, source: np.ndarray)
 
     with np.errstate(all="ignore"):
         return map_parameters(carry, model)
+
+
+def _taken(old: Parameter, source: np.ndarray, entries: np.ndarray) -> np.ndarray:
+    return entries if len(source) == len(set(source)) else old.in_order(source, entries)
 
 
 def _parted(eta: np.ndarray, source: np.ndarray, link: Link) -> np.ndarray:
@@ -82,5 +88,5 @@ def _slopes(
     for other in old.slope_effects:
         for column, slopes in zip(other.columns, other.layout.expand(other.slopes), strict=True):
             if column in effect.columns:
-                dense[effect.columns.index(column)] += old.in_order(source, slopes)
+                dense[effect.columns.index(column)] += _taken(old, source, slopes)
     return effect.layout.average(new.layout.relative(dense))

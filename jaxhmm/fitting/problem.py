@@ -10,12 +10,14 @@ import numpy as np
 
 from jaxhmm.data import DataOptions, Sequences, Table
 from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.fitting.guesses import MOST_SORTED_STATES
 from jaxhmm.fitting.nesting import seeds_from
 from jaxhmm.fitting.numbering import numbered
 from jaxhmm.fitting.objective import Likelihood, Penalty, log_prior
-from jaxhmm.fitting.starts import MOST_SORTED_STATES, draw_starts
+from jaxhmm.fitting.starts import draw_starts
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.models.base import KNOWN_STATES, check_count
+from jaxhmm.models.markov import Markov
 from jaxhmm.optimizers.checkpoint import Checkpoint
 from jaxhmm.parameters import map_parameters, partition
 from jaxhmm.precision import cast_to
@@ -78,6 +80,11 @@ class Problem:
     ends: np.ndarray
     """Data set d is the sequences from `ends[d]` up to `ends[d + 1]`."""
     settings: Settings
+
+    def __post_init__(self) -> None:
+        is_extension = isinstance(self.model, HMM) and not isinstance(self.model.process, Markov)
+        if is_extension and self.settings.method == "em":
+            raise ValueError(f'A {type(self.model).__name__} cannot be fitted by method="em".')
 
     @classmethod
     def of(cls, model: AbstractModel, table: Table, settings: Settings) -> "Problem":

@@ -21,7 +21,7 @@ def title(model: AbstractModel) -> str:
         type(family).__name__ + ("" if name == VALUES else f" {name}")
         for name, family in model.streams.items()
     ]
-    return f"{model.n_states:,}-state HMM ({', '.join(streams)})"
+    return f"{model.n_states:,}-state {type(model).__name__} ({', '.join(streams)})"
 
 
 def natural_values(model: AbstractModel) -> dict[str, float]:
@@ -40,13 +40,15 @@ def _by_state(
     name: str, values: np.ndarray, states: list[str], is_square: bool
 ) -> Iterator[tuple[str, np.ndarray]]:
     for index in np.ndindex(values.shape[1:]):
-        label = f"to {states[index[0]]}" if is_square else f"{name}{list(index) or ''}"
+        label = f"{name} to {states[index[0]]}" if is_square else f"{name}{list(index) or ''}"
+        label = label.removeprefix("transition ")
         yield label, values[:, *index]
 
 
 def _is_tabular(parameter: Parameter, n_states: int) -> bool:
     is_small = n_states <= MOST_SHOWN_STATES and parameter.layout.slots.size <= MOST_ROWS * n_states
-    return bool(parameter.spec.state_axes) and is_small and not parameter.effects
+    is_by_state = parameter.spec.state_axes in (1, 2) and parameter.layout.shape[0] == n_states
+    return is_by_state and is_small and not parameter.effects
 
 
 class _Summary(NamedTuple):
@@ -97,8 +99,9 @@ def _summarise(fit: Any) -> _Summary:
             others += _entries(parameter, model.state_names)
     if len(others) > MOST_ROWS:
         remarks.append(f"and {len(others) - MOST_ROWS:,} more")
-    if isinstance(model, HMM) and model.process.is_dense and model.n_states <= MOST_SHOWN_STATES:
-        moves = np.argwhere(~model.process.transition.allowed)
+    plain = model.process.plain_transition if isinstance(model, HMM) else None
+    if plain is not None and model.n_states <= MOST_SHOWN_STATES:
+        moves = np.argwhere(~plain.allowed)
         if len(moves):
             forbidden = ", ".join(f"{states[i]} to {states[j]}" for i, j in moves)
             remarks.append(f"Forbidden moves: {forbidden}")

@@ -30,10 +30,15 @@ from jaxhmm.models.base import (
     at_least,
     check_states,
 )
+from jaxhmm.models.digits import Digits
 from jaxhmm.models.markov import Markov
+from jaxhmm.models.process import AbstractProcess
+from jaxhmm.models.reporting import renamed
 from jaxhmm.models.structured import Structured
 from jaxhmm.operators import AbstractOperator
 from jaxhmm.parameters import Parameter, parameters_of
+
+Emissions = AbstractDistribution | Mapping[str, AbstractDistribution]
 
 LONG_RUN = ("stationary", "periodic")
 
@@ -58,21 +63,27 @@ class HMM(AbstractModel):
     n_states: int = eqx.field(static=True)
     state_names: tuple[str, ...] | None = eqx.field(static=True)
     streams: Streams
-    process: Markov
+    process: AbstractProcess
 
     def __init__(
         self,
         n_states: int,
-        emissions: AbstractDistribution | Mapping[str, AbstractDistribution],
+        emissions: Emissions,
         transition: Any = None,
         initial: Any = None,
         state_names: Sequence[str] | None = None,
     ):
-        self.n_states, self.state_names = check_states(n_states, state_names)
-        self.streams = Streams.of(emissions, self.n_states, self.state_names)
+        n, names = check_states(n_states, state_names)
         is_operator = isinstance(getattr(transition, "value", transition), AbstractOperator)
         process = Structured if is_operator else Markov
-        self.process = process(self.n_states, self.state_names, transition, initial)
+        self._assemble(n, names, emissions, process(n, names, transition, initial))
+
+    def _assemble(
+        self, n: int, state_names: Any, emissions: Emissions, process: AbstractProcess
+    ) -> None:
+        self.n_states, self.state_names, self.process = n, state_names, process
+        is_sized = isinstance(emissions, Streams) and self.stream_digits(0) is not None
+        self.streams = emissions if is_sized else Streams.of(emissions, n, state_names)  # pyright: ignore[reportAttributeAccessIssue]
         names = [parameter.name for parameter in parameters_of((self.streams, self.process))]
         if len(set(names)) < len(names):
             raise ValueError(f"Two parameters would be named {max(names, key=names.count)!r}.")
@@ -88,8 +99,31 @@ class HMM(AbstractModel):
 
     @property
     def initial(self) -> Float[Array, " states"]:
-        initial = self.process.initial
-        return self.process.stationary() if initial is None else initial.value
+        return self.process.initial_value()
+
+    def stream_digits(self, stream: int) -> Digits | None:
+        """The part of the state that a stream depends on, if that is not all of it."""
+        return None
+
+    @property
+    def _seen(self) -> tuple[Digits | None, ...]:
+        return tuple(map(self.stream_digits, range(len(self.streams))))
+
+    def stream_states(self, stream: int) -> np.ndarray | None:
+        """The same, as the state of the stream's family in each of the model's."""
+        digits = self.stream_digits(stream)
+        return None if digits is None else digits.parts
+
+    def by_stream(self, per_state: Any) -> list[Any]:
+        """A last axis of the model's states, added up into those of each stream's family."""
+        return [per_state if digits is None else digits.fold(per_state) for digits in self._seen]
+
+    @property
+    def reported_states(self) -> np.ndarray | None:
+        return None if self.process.reported is None else self.process.reported.parts
+
+    def reported_moves(self, counts: Any) -> Any:
+        return self.process.reported_moves(counts)
 
     @property
     def event_ndim(self) -> int | None:
@@ -121,11 +155,12 @@ class HMM(AbstractModel):
             for p in varying
         }
         rows = data.observations, encoded, data.covariates.get(KNOWN_STATES)
+        scores = _LogDensities(self._seen, self.process.reported)
         return data.chain(
             Term(as_weights, Weights(first, is_log=True), batched_params=first.ndim == 2),
             self.process.term(moves, data, key),
-            Term(_log_densities, densities, rows, batched_rows=data.is_padded),
-            self.n_states,
+            Term(scores, densities, rows, batched_rows=data.is_padded),
+            first.shape[-1],
         )
 
     @functools.partial(jax.jit, static_argnums=(1, 2))
@@ -142,7 +177,7 @@ class HMM(AbstractModel):
 
     def counts(self, gradient: Chain) -> Counts:
         """δ, Γ and P reach the engine as logarithms, so its gradients hold the expected counts."""
-        first = gradient.initial.params.values.reshape(-1, self.n_states).sum(0)
+        first = jnp.atleast_2d(gradient.initial.params.values).sum(0)
         return self.process.counts(first, gradient.transition.params, gradient.emissions.params[1])
 
     def encode_unobserved(self, table: Table) -> tuple[Self, Sequences]:
@@ -160,8 +195,13 @@ class HMM(AbstractModel):
         )
 
     def _drawn(self, key: PRNGKeyArray, data: Sequences, states: Array) -> list[np.ndarray]:
+        states = renamed(states, self.reported_states)
         return [
-            np.array(_draw(family, jax.random.fold_in(key, k), data, states))
+            np.array(
+                _draw(
+                    family, jax.random.fold_in(key, k), data, renamed(states, self.stream_states(k))
+                )
+            )
             for k, family in enumerate(self.streams.families)
         ]
 
@@ -202,7 +242,7 @@ class HMM(AbstractModel):
         return written
 
     def tails(self, data: Sequences) -> dict[str, StreamTails]:
-        tails, each = {}, _tails(self.streams.families, data)
+        tails, each = {}, _tails(self.streams.families, data, self._seen)
         for (name, family), own in zip(self.streams.items(), each, strict=True):
             if not family.event_ndim:
                 tails[name] = own
@@ -227,10 +267,10 @@ class HMM(AbstractModel):
     def predicted(self, name: str, encoded: dict[str, Any], shape: tuple[int, ...]) -> Any:
         if name not in LONG_RUN:
             return super().predicted(name, encoded, shape)
-        values = [p.at_rows(encoded[p.name], shape) for p in self.process.moving]
-        flat = [x.reshape(math.prod(shape), *x.shape[len(shape) :]) for x in values]
-        long_run = self.process.periodic_at if name == "periodic" else self.process.stationary_at
-        return jnp.broadcast_to(long_run(*flat), (len(flat[0]), self.n_states)).reshape(*shape, -1)
+        n_rows = math.prod(shape)
+        flat = jax.tree.map(lambda x: x.reshape(n_rows, *x.shape[len(shape) :]), encoded)
+        probs = self.process.long_run(flat, n_rows, name == "periodic")
+        return jnp.broadcast_to(probs, (n_rows, self.n_states)).reshape(*shape, -1)
 
     def covariates_in_use(self, data: Sequences) -> Covariates:
         in_use = self.process.covariates_in_use(data)
@@ -254,22 +294,40 @@ def _draw(family: AbstractDistribution, key: PRNGKeyArray, data: Sequences, stat
     return at_rows(family, data, states).draw(key, states.shape)
 
 
-@jax.jit
-def _tails(families: tuple[AbstractDistribution, ...], data: Sequences) -> list[StreamTails]:
-    pairs = [
-        (at_rows(family, data), x[:, None])
-        for family, x in zip(families, data.observations, strict=True)
-    ]
-    scores = [family.score(x) for family, x in pairs]
-    known = data.covariates.get(KNOWN_STATES, 0.0)
-    return [
-        StreamTails(
-            family.tails(x, before=True), family.tails(x), sum(scores[:k] + scores[k + 1 :], known)
+def _spread(digits: Digits | None, tree: PyTree) -> PyTree:
+    """From a second axis of a part's states to one of whole states."""
+    return tree if digits is None else jax.tree.map(lambda x: digits.spread(x, 1), tree)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _tails(
+    families: tuple[AbstractDistribution, ...], data: Sequences, seen: tuple[Digits | None, ...]
+) -> list[StreamTails]:
+    each = []
+    for family, x, digits in zip(families, data.observations, seen, strict=True):
+        family, x = at_rows(family, data), x[:, None]
+        each.append(
+            _spread(digits, (family.tails(x, before=True), family.tails(x), family.score(x)))
         )
-        for k, (family, x) in enumerate(pairs)
+    scores, known = [score for *_, score in each], data.covariates.get(KNOWN_STATES, 0.0)
+    return [
+        StreamTails(before, at, sum(scores[:k] + scores[k + 1 :], known))
+        for k, (before, at, _) in enumerate(each)
     ]
 
 
-def _log_densities(params: PyTree, rows: PyTree) -> Array:
-    families, zeros = params  # the gradient of these zeros counts the visits
-    return log_densities(families, rows) if zeros is None else log_densities(families, rows) + zeros
+@dataclasses.dataclass(frozen=True)
+class _LogDensities:
+    """The function of the emissions' term."""
+
+    seen: tuple[Digits | None, ...]
+    reported: Digits | None
+
+    def __call__(self, params: PyTree, rows: PyTree) -> Array:
+        (families, zeros), (observations, encoded, known) = params, rows
+        terms = [] if zeros is None else [zeros]  # their gradient counts the visits
+        if known is not None:
+            terms.append(jnp.where(jnp.isnan(known), 0, known))
+        for family, x, digits in zip(families, observations, self.seen, strict=True):
+            terms.append(_spread(digits, log_densities((family,), ((x,), encoded, None))))
+        return _spread(self.reported, functools.reduce(jnp.add, terms))

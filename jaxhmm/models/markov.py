@@ -1,11 +1,11 @@
 """The hidden process of a basic model: an initial distribution and a transition matrix."""
 
 import functools
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, PyTree
 
@@ -17,8 +17,9 @@ from jaxhmm.kernels.chain import Term
 from jaxhmm.kernels.stationary import log_stationary, reached_from_all
 from jaxhmm.kernels.transitions import refuse_scipy
 from jaxhmm.models.base import Counts, Key
+from jaxhmm.models.process import AbstractProcess
 from jaxhmm.operators import Dense
-from jaxhmm.parameters import Parameter
+from jaxhmm.parameters import Parameter, map_parameters, parameters_of
 from jaxhmm.parameters.links import SIMPLEX
 from jaxhmm.parameters.predictor import Predictor
 from jaxhmm.precision import in_precision_of
@@ -26,15 +27,12 @@ from jaxhmm.precision import in_precision_of
 MOST_DENSE_STATES = 4096
 
 
-class Markov(eqx.Module):
+class Markov(AbstractProcess):
     """Its subclasses differ in what the transition parameter stands for."""
 
     transition: Parameter
     initial: Parameter | None
     """None if the chain starts from its stationary distribution."""
-    is_dense: ClassVar[bool] = True
-    can_reorder: ClassVar[bool] = True
-    """Whether the states' numbers mean nothing beyond what the parameters say."""
 
     def __init__(self, n: int, names: tuple[str, ...] | None, transition: Any, initial: Any):
         if n > MOST_DENSE_STATES:
@@ -54,35 +52,52 @@ class Markov(eqx.Module):
                 "Give initial, or leave it out to estimate it."
             )
 
+    def named(self, prefix: str) -> Self:
+        return map_parameters(lambda parameter: parameter.named(prefix + parameter.name), self)
+
+    @property
+    def plain_transition(self) -> Parameter | None:
+        return self.transition
+
+    @property
+    def always_forgets(self) -> bool:
+        allowed = self.transition.allowed
+        return self.is_dense and bool(reached_from_all(allowed).all() and allowed.diagonal().any())
+
+    @property
+    def moving(self) -> list[Parameter]:
+        return [self.transition]
+
+    @property
+    def starting(self) -> Parameter:
+        """The parameter that the first distribution follows from."""
+        return self.transition if self.initial is None else self.initial
+
     def transition_value(self) -> Any:
         return self.transition.value
+
+    def initial_value(self) -> Any:
+        return self.stationary() if self.initial is None else self.initial.value
 
     def stationary(self) -> Any:
         return stationary_of(self.transition.working)
 
-    @property
-    def moving(self) -> list[Parameter]:
-        """The parameters of the moves."""
-        return [self.transition]
-
-    def stationary_at(self, *values: Array) -> Array:
-        """`[rows, states]`, given the natural values of those parameters in each row."""
-        return _stationary(safe_log(*values))
-
-    def periodic_at(self, *values: Array) -> Array:
-        """The distribution in each row of a cycle of rows, that a whole turn leaves unchanged."""
+    def long_run(self, encoded: Covariates, n_rows: int, is_cycle: bool) -> Array:
+        if not self.transition.effects:
+            return _stationary(self.transition.working)[None]
+        logs = self.transition.working_at(encoded["transition"])
+        if not is_cycle:
+            return _stationary(logs)
         times = functools.partial(jnp.matmul, precision="highest")
-        so_far = lax.associative_scan(times, jnp.asarray(*values))
+        so_far = lax.associative_scan(times, jnp.exp(logs))
         return times(_stationary(safe_log(so_far[-1])), so_far)
 
-    @property
-    def always_forgets(self) -> bool:
-        """Whether every state leads to every other, and not only in step with a period."""
-        allowed = self.transition.allowed
-        return self.is_dense and bool(reached_from_all(allowed).all() and allowed.diagonal().any())
+    def guesses(
+        self, matrices: np.ndarray, sample: Sequences, rng: np.random.Generator
+    ) -> dict[str, Any]:
+        return {"transition": matrices} if self.is_dense else {}
 
     def encode(self, table: Table) -> tuple[Self, Covariates, Covariates]:
-        """The process once it has seen data, the covariates of its moves, and of its first rows."""
         moves, initial, rows, heads = self.transition, self.initial, {}, {}
         if moves.effects:
             used = table.is_real & ((table.position > 0) | (initial is None))
@@ -103,14 +118,12 @@ class Markov(eqx.Module):
         return in_use
 
     def log_first(self, heads: Covariates, is_batch: bool, key: Key) -> Array:
-        """The logarithm of δ, with a first axis of sequences if they differ in it."""
-        source = self.transition if self.initial is None else self.initial
+        source = self.starting
         logs = source.working_at(heads[source.name], key) if source.effects else source.working
         logs = logs[0] if source.effects and not is_batch else logs
         return _log_stationary(logs) if self.initial is None else logs
 
     def moves(self) -> PyTree:
-        """The params of Γ's term, whose gradients hold the expected counts."""
         moves = self.transition.for_engine()
         if isinstance(moves, Predictor):
             return moves, jnp.zeros_like(moves.base)
@@ -125,7 +138,6 @@ class Markov(eqx.Module):
         return Term(_matrix_of_row, moves, rows, batched_rows=data.is_padded, padding=0.0)
 
     def counts(self, first: Array, moves: PyTree, visits: Array | None) -> Counts:
-        """From the gradients by the logarithms of δ, by `moves`, and by the log-densities."""
         moves = moves[1] if self.transition.effects else moves
         return Counts(first, moves, first + moves.sum(0))
 
@@ -146,7 +158,9 @@ class Markov(eqx.Module):
         """The values that maximise EM's objective, for the parameters that have such a form."""
         if self.initial is None:
             return {}
-        pairs = [(self.initial, counts.first)] + [(self.transition, counts.moves)] * self.is_dense
+        pairs = [(self.initial, counts.first)] + [
+            (p, counts.moves) for p in parameters_of(self.plain_transition)
+        ]
         tiny = jnp.finfo(counts.first.dtype).tiny
         return {p.name: jnp.maximum(used, tiny) for p, used in pairs if p.is_unconstrained}
 

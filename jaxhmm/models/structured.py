@@ -34,7 +34,6 @@ class Structured(Markov):
     operator: AbstractOperator
     """As it was given. It keeps the zeros, and each row's sum."""
     is_fixed: bool = eqx.field(static=True)
-    is_dense: ClassVar[bool] = False
     can_reorder: ClassVar[bool] = False
 
     def __init__(self, n: int, names: tuple[str, ...] | None, transition: Any, initial: Any):
@@ -64,6 +63,10 @@ class Structured(Markov):
         spec = Spec("transition", LOGITS, LOGITS, given.rules, 0, layout)
         self.transition = Parameter(logits[is_free], None, (), spec)
 
+    @property
+    def plain_transition(self) -> None:
+        return None
+
     def transition_value(self) -> AbstractOperator:
         each, operator = weights_in(self.operator)[0], self.operator
         if not self.transition.layout.n_free:
@@ -78,10 +81,8 @@ class Structured(Markov):
     def stationary(self) -> Any:
         return stationary(self.transition_value())
 
-    def stationary_at(self, *values: Array) -> Array:
-        return jnp.exp(log_stationary_of(self.transition_value()))
-
-    periodic_at = stationary_at
+    def long_run(self, encoded: Covariates, n_rows: int, is_cycle: bool) -> Array:
+        return jnp.exp(log_stationary_of(self.transition_value()))[None]
 
     def log_first(self, heads: Covariates, is_batch: bool, key: Key) -> Array:
         if self.initial is None:
