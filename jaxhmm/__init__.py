@@ -1,5 +1,6 @@
 """Fast, exact and differentiable hidden Markov models in JAX."""
 
+from jaxhmm.bayes import Posterior, sample_posterior
 from jaxhmm.data import DataOptions
 from jaxhmm.distributions import (
     AbstractDistribution,
@@ -25,6 +26,7 @@ from jaxhmm.distributions import (
     NumPyro,
     OneInflated,
     Poisson,
+    Spline,
     StudentT,
     Truncated,
     VonMises,
@@ -34,6 +36,7 @@ from jaxhmm.distributions import (
     supports,
 )
 from jaxhmm.fitting import Fit, Fits, Minibatch, compare, fit, fit_each, initialize, pool
+from jaxhmm.fitting.saving import load
 from jaxhmm.kernels.api import backward, forward, log_likelihood, sample_states, smooth, viterbi
 from jaxhmm.kernels.online import FilterState, forward_online
 from jaxhmm.kernels.rowwise import PerRow
@@ -106,9 +109,11 @@ __all__ = [
     "Pattern",
     "PerRow",
     "Poisson",
+    "Posterior",
     "SemiMarkovHMM",
     "SeparableStencil",
     "Sparse",
+    "Spline",
     "Stencil",
     "StudentT",
     "Truncated",
@@ -125,11 +130,13 @@ __all__ = [
     "forward",
     "forward_online",
     "initialize",
+    "load",
     "log_likelihood",
     "network",
     "param",
     "partition",
     "pool",
+    "sample_posterior",
     "sample_states",
     "smooth",
     "stationary",

@@ -13,7 +13,6 @@ import jax
 import numpy as np
 
 from jaxhmm.data import Sequences
-from jaxhmm.data.design import Design
 from jaxhmm.host import namespace, replace
 from jaxhmm.models import AbstractModel
 from jaxhmm.parameters import Parameter, map_parameters, partition
@@ -179,15 +178,8 @@ class Coordinates(eqx.Module):
 
     def anonymous(self) -> Self:
         """Without the levels and knots of these data, so that other data share a compilation."""
-
-        def forget(effect: AbstractEffect) -> AbstractEffect:
-            if not isinstance(effect, Regression):
-                return effect
-            design = effect.design
-            return replace(effect, design=Design(design.formula, design.columns, design.has_offset))
-
         template = map_parameters(
-            lambda p: replace(p, effects=tuple(map(forget, p.effects))), self.template
+            lambda p: replace(p, effects=tuple(x.anonymous() for x in p.effects)), self.template
         )
         return replace(self, template=template)
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar, Unpack
 import optax
 
 from jaxhmm.data import DataOptions, Table
+from jaxhmm.fitting.marginal import fit_marginal
 from jaxhmm.fitting.minibatch import Minibatch, as_minibatch, fit_minibatches
 from jaxhmm.fitting.objective import Penalty
 from jaxhmm.fitting.problem import Problem, Settings, read
@@ -15,6 +16,7 @@ from jaxhmm.fitting.result import Fit, Rows
 from jaxhmm.fitting.search import search
 from jaxhmm.fitting.verdict import Verdicts
 from jaxhmm.models import AbstractModel
+from jaxhmm.parameters.blocks import blocks_of
 
 Model = TypeVar("Model", bound=AbstractModel)
 
@@ -64,9 +66,13 @@ def fit(
 
 def _fit_table(model: AbstractModel, table: Table, settings: Settings) -> Fit:
     """A model that has cut its states off at a bound is enlarged until that no longer matters."""
+
+    def solve(problem: Problem) -> Fit:
+        verdicts = Verdicts(problem, search(problem))
+        return verdicts.fit(0, Rows(problem.copied_data(), table.without_columns()))
+
     problem = Problem.of(model, table, settings)
-    verdicts = Verdicts(problem, search(problem))
-    result = verdicts.fit(0, Rows(problem.copied_data(), table.without_columns()))
+    result = fit_marginal(problem, solve) if blocks_of(problem.model) else solve(problem)
     larger = result.model.enlarged(problem.data)
     if larger is None:
         return result

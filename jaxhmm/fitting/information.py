@@ -54,7 +54,7 @@ def complete_data_information(
         return (jax.lax.cumsum(own, 0, reverse=True) * gaps**2).ravel()
 
     def of_slopes(parameter: Parameter, effect: AbstractSlopes) -> Array:
-        return effect.layout.total(on_link(parameter))
+        return effect.layout.total(on_link(parameter)) * effect.mean_square
 
     return coordinates.per_coefficient(model, of_own, of_slopes, visits.sum())
 

@@ -68,6 +68,7 @@ def _seed(smaller: Any, model: Any, template: AbstractModel, source: np.ndarray)
 
 
 def _taken(old: Parameter, source: np.ndarray, entries: np.ndarray) -> np.ndarray:
+    """Unless a state splits, a parameter need not have an entry for each."""
     return entries if len(source) == len(set(source)) else old.in_order(source, entries)
 
 

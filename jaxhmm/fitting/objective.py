@@ -22,6 +22,7 @@ from jaxhmm.kernels.solve import solve
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.models.base import Counts, Key
 from jaxhmm.optimizers.objective import AbstractObjective, Evaluation, Scalar, Vector
+from jaxhmm.parameters.blocks import blocks_of, shrinkage_penalty
 from jaxhmm.parameters.effects import Learned
 from jaxhmm.precision import cast_to
 
@@ -131,7 +132,8 @@ class Likelihood(AbstractObjective):
         """All that is added to the sum over sequences."""
         model = self.coordinates.model(point)
         extra = model.extra_log_likelihood(self.sequences)
-        terms = log_prior(model, self.penalty) + (0.0 if extra is None else extra)
+        terms = log_prior(model, self.penalty) - shrinkage_penalty(model)
+        terms += 0.0 if extra is None else extra
         return (self.outside_weight * terms).astype(point.dtype)
 
     def evaluate(self, point: Vector, carefully: bool) -> Evaluation:
@@ -161,6 +163,8 @@ class Likelihood(AbstractObjective):
             )
         if (self.penalty or model.has_priors) and len(point) <= MOST_CURVED_PRIORS:
             known += jnp.abs(jnp.diag(jax.hessian(self.outside)(point)))
+        if blocks_of(model):  # the penalty is a sum of squares, so this is its curvature
+            known += jax.grad(lambda x: shrinkage_penalty(self.coordinates.model(x)))(0 * point + 1)
         curvature = jnp.maximum(known, jnp.abs(gradient) / self.longest_step)
         curvature += jnp.isfinite(self.longest_step) * information.FEWEST_COUNTS
         escape = information.escape(point, gradient, known, self.boundary_kinds)

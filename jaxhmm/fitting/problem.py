@@ -20,6 +20,7 @@ from jaxhmm.models.base import KNOWN_STATES, check_count
 from jaxhmm.models.markov import Markov
 from jaxhmm.optimizers.checkpoint import Checkpoint
 from jaxhmm.parameters import map_parameters, partition
+from jaxhmm.parameters.blocks import blocks_of
 from jaxhmm.precision import cast_to
 
 DEFAULT_STARTS = 10
@@ -80,6 +81,8 @@ class Problem:
     ends: np.ndarray
     """Data set d is the sequences from `ends[d]` up to `ends[d + 1]`."""
     settings: Settings
+    holds_sds: bool = False
+    """Whether it is a step of a marginal fit, in which shrunk coefficients have given sds."""
 
     def __post_init__(self) -> None:
         is_extension = isinstance(self.model, HMM) and not isinstance(self.model.process, Markov)
@@ -117,6 +120,13 @@ class Problem:
 
     @functools.cached_property
     def likelihood(self) -> Likelihood:
+        is_usual = self.settings.method == "lbfgs" and self.settings.precision == np.float64
+        if blocks_of(self.model) and not (self.holds_sds and is_usual):
+            raise ValueError(
+                "A model with s(...), re(...) or jh.Spline is fitted only by jh.fit with "
+                'method="lbfgs" in float64. EM, minibatches, fit_each, profiles, the bootstrap and '
+                "Bayesian sampling do not support it."
+            )
         return Likelihood(self.coordinates, self.settings.precision, self.settings.penalty)
 
     @functools.cached_property
@@ -127,7 +137,9 @@ class Problem:
 
     def copied_data(self) -> Sequences:
         """In float64, and out of the reach of later changes to the user's arrays."""
-        if self.settings.precision != np.float64 or self.model.merges_sequences:
+        if self.model.merges_sequences:  # such a model's encoded rows are its own copies
+            return self.data.in_float64()
+        if self.settings.precision != np.float64:
             return self.data.map_rows(lambda x: np.array(x, np.float64))
         observations, covariates = self.objective.datasets.rows
         values = tuple(own[0] if isinstance(own, tuple) else own for own in observations)

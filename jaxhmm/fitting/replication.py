@@ -43,7 +43,8 @@ def simulate_like(
     """In the rows of the table that the data came from."""
     states, parts = [], []
     for batch in replicates(model, data, 1 if count is None else count, seed):
-        if (np.diff(batch.data.row_bounds()[batch.ends]) != data.n_rows).any():
+        sizes = np.diff(batch.data.row_bounds()[batch.ends])
+        if model.derives_from_observations or (sizes != data.n_rows).any():
             raise ValueError(
                 "A replicate of these data has other rows than they have, as sequences have "
                 "weights or their number is random. Pass the rows to simulate."

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from jaxhmm.data import DataOptions, Sequences, Table, read_table
 from jaxhmm.data.reading import is_frame
-from jaxhmm.fitting import checks, decoding, summary
+from jaxhmm.fitting import checks, decoding, saving, summary
 from jaxhmm.fitting.bootstrap import Bootstrap, bootstrap
 from jaxhmm.fitting.decoding import check_possible
 from jaxhmm.fitting.fingerprint import fingerprint
@@ -28,6 +29,8 @@ from jaxhmm.models import AbstractModel
 from jaxhmm.models.relabelling import Relabelling
 from jaxhmm.models.simulation import Simulation, by_replicate
 from jaxhmm.optimizers.multistart import AGREEMENT
+from jaxhmm.parameters.blocks import effective_df
+from jaxhmm.parameters.quantities import random_effects
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,8 +65,8 @@ class Fit:
     log_likelihood: float
     log_prior: float
     """Of the priors and the penalty together; 0 without any."""
-    n_params: int
-    """The free coefficients, those on a boundary included."""
+    n_params: float
+    """The free coefficients, those on a boundary included. A smooth counts its `effective_df`."""
     n_observations: float
     """The rows that have an observation, each counted by its sequence's weight."""
     converged: bool
@@ -86,6 +89,11 @@ class Fit:
     @property
     def bic(self) -> float:
         return math.log(self.n_observations or math.nan) * self.n_params - 2 * self.log_likelihood
+
+    @property
+    def effective_df(self) -> dict[str, float]:
+        """The degrees of freedom of each smooth and spline density."""
+        return effective_df(self.model, self.model.state_names)
 
     @property
     def n_starts(self) -> int:
@@ -112,6 +120,10 @@ class Fit:
             level: The intervals' coverage.
         """
         return wald_table(self._estimated(of), level)
+
+    def random_effects(self, level: float = 0.95) -> "pd.DataFrame":
+        """The predicted effect of each level of each `re(...)`, in a table like `estimates`."""
+        return wald_table(self._uncertainty.estimate(random_effects), level)
 
     def profile(
         self, name: str, of: Callable[[Any], Any] | None = None, level: float = 0.95
@@ -277,6 +289,24 @@ class Fit:
         """As `model.predict`, with standard errors and pointwise intervals."""
         table = read_table(data, options, self.model.event_ndim).on_host()
         return predict(self.model, self._uncertainty, name, table, level)
+
+    # Keeping
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        include_data: bool = False,
+        standard_errors: bool = True,
+    ) -> None:
+        """Write one file, which `jh.load` reads.
+
+        Args:
+            include_data: Whether it also holds the observations and covariates.
+            standard_errors: Whether a file without them holds the Hessian, which may first have to
+                be computed.
+        """
+        saving.save(self, path, include_data, standard_errors)
 
     def without_data(self) -> "Fit":
         """A copy that holds no observations, but still has its errors and can be compared."""

@@ -9,6 +9,7 @@ import numpy as np
 from jaxhmm.data import VALUES
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.parameters import Parameter, names
+from jaxhmm.parameters.blocks import effective_df, random_sds
 
 MOST_ROWS = 40
 MOST_SHOWN_STATES = 12
@@ -48,7 +49,7 @@ def _by_state(
 def _is_tabular(parameter: Parameter, n_states: int) -> bool:
     is_small = n_states <= MOST_SHOWN_STATES and parameter.layout.slots.size <= MOST_ROWS * n_states
     is_by_state = parameter.spec.state_axes in (1, 2) and parameter.layout.shape[0] == n_states
-    return is_by_state and is_small and not parameter.effects
+    return is_by_state and is_small and not (parameter.effects or parameter.shrinkage)
 
 
 class _Summary(NamedTuple):
@@ -74,11 +75,14 @@ def _entries(parameter: Parameter, states: tuple[str, ...] | None) -> list[list[
     """For a parameter that does not fit in the table by state."""
     if parameter.network:
         return [[parameter.name, "a network"]]
+    freedom = effective_df(parameter, states)
+    curves = [[label, f"{x:10.2f}  degrees of freedom"] for label, x in freedom.items()]
     if parameter.slope_effects:
-        own = names.coefficients(parameter, states)
-        return [[label, f"{x:10.4g}  ({parameter.link.name} scale)"] for label, x in own.items()]
-    if not parameter.is_estimated:
-        return []
+        own = names.coefficients(parameter.unshrunk, states) | random_sds(parameter, states)
+        scale = f"({parameter.link.name} scale)"
+        return [[label, f"{x:10.4g}  {scale}"] for label, x in own.items()] + curves
+    if parameter.shrinkage or not parameter.is_estimated:
+        return curves
     if parameter.layout.slots.size > MOST_ROWS:
         return [[parameter.name, f"{parameter.layout.n_free:,} coefficients"]]
     entries = np.ndenumerate(parameter.value)

@@ -16,14 +16,17 @@ from jaxhmm.fitting.coordinates import Coordinates
 from jaxhmm.fitting.hessian import observed_information
 from jaxhmm.fitting.information import longest_steps
 from jaxhmm.fitting.intervals import Estimated
+from jaxhmm.fitting.marginal_errors import marginal_axes
 from jaxhmm.fitting.objective import Penalty
+from jaxhmm.fitting.problem import Problem, Settings
 from jaxhmm.models import AbstractModel
 from jaxhmm.models.relabelling import Relabelling
 from jaxhmm.parameters import map_parameters
+from jaxhmm.parameters.blocks import log_sds_of, with_shrinkage
 from jaxhmm.parameters.links import REAL
 from jaxhmm.parameters.quantities import Quantities, of_parameter, of_result
 
-MOST_COEFFICIENTS = 2000
+MOST_COEFFICIENTS, MOST_MARGINAL = 2000, 5000
 FLAT = 1e-3  # information on a bounded link, where it means a standard error above 30
 RIDGE = 1e-6  # an eigenvalue of the information with a unit diagonal
 DEPENDENCE = 0.01  # how far a quantity may lie along those before it has no standard error
@@ -56,8 +59,20 @@ def measure_of(function: Callable[[Any], Any] | None) -> Measure:
 
 
 def model_at(coordinates: Coordinates, point: Array) -> AbstractModel:
-    """As users see it, for a point that may be traced."""
-    return map_parameters(lambda p: p.anchored(True), coordinates.model(point))
+    """As users see it, for a point that may be traced. Any log-sds follow its coefficients."""
+    model = with_shrinkage(coordinates.model(point), log_sd=point[coordinates.size :])
+    return map_parameters(lambda p: p.anchored(True), model)
+
+
+def _principal_axes(information: np.ndarray, is_bounded: np.ndarray) -> tuple[np.ndarray, ...]:
+    is_kept = information.diagonal() > np.where(is_bounded, FLAT, 0)
+    kept, scales = np.ix_(is_kept, is_kept), np.sqrt(information.diagonal()[is_kept])
+    axes, sizes = np.eye(len(information)), np.full(len(information), np.nan)
+    sizes[is_kept], vectors = np.linalg.eigh(information[kept] / scales / scales[:, None])
+    axes[kept] = vectors.T / scales
+    # A curved ridge keeps as much information as the search has left of the gradient.
+    sizes[sizes < FLAT * (axes[:, is_bounded] ** 2).sum(1)] = 0
+    return axes, sizes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -75,21 +90,23 @@ class Uncertainty:
 
     @classmethod
     def of(cls, model: AbstractModel, data: Sequences, penalty: Penalty | None) -> Self:
-        coordinates = Coordinates(model, data)
-        if coordinates.size > MOST_COEFFICIENTS:
+        ends, log_sds = np.array([0, len(data.lengths)]), log_sds_of(model)
+        problem = Problem(model, data, ends, Settings(penalty=penalty, dtype="float64"), True)
+        coordinates, limit = (
+            problem.coordinates,
+            MOST_MARGINAL if len(log_sds) else MOST_COEFFICIENTS,
+        )
+        if coordinates.size > limit:
             raise ValueError(
-                f"Standard errors take up to {MOST_COEFFICIENTS:,} coefficients, "
-                f"not {coordinates.size:,}."
+                f"Standard errors take up to {limit:,} coefficients, not {coordinates.size:,}."
             )
         point = coordinates.vector(model)
-        information = observed_information(coordinates, data, point, penalty)
-        is_bounded = np.isfinite(longest_steps(coordinates))
-        is_kept = information.diagonal() > np.where(is_bounded, FLAT, 0)
-        kept, scales = np.ix_(is_kept, is_kept), np.sqrt(information.diagonal()[is_kept])
-        axes, sizes = np.eye(len(point)), np.full(len(point), np.nan)
-        sizes[is_kept], vectors = np.linalg.eigh(information[kept] / scales / scales[:, None])
-        axes[kept] = vectors.T / scales
-        return cls(coordinates, point, axes, sizes)
+        if len(log_sds):
+            axes, sizes = marginal_axes(problem, point, _principal_axes)
+        else:
+            information = observed_information(coordinates, data, point, penalty)
+            axes, sizes = _principal_axes(information, np.isfinite(longest_steps(coordinates)))
+        return cls(coordinates, np.r_[point, log_sds], axes, sizes)
 
     def after(self, relabelling: Relabelling) -> Self:
         return dataclasses.replace(self, relabellings=(*self.relabellings, relabelling))

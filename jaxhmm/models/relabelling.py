@@ -115,4 +115,4 @@ def _permuted(parameter: Parameter, order: np.ndarray) -> Parameter:
         held=layout.held(eta),
         effects=tuple(map(effect_moved, parameter.effects)),
         spec=dataclasses.replace(parameter.spec, layout=layout),
-    )
+    ).with_sds_of(parameter, order)

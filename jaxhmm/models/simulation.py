@@ -40,7 +40,7 @@ def draw_path(chain: Chain, key: PRNGKeyArray) -> Array:
     return states
 
 
-def _check_size(n_rows: float) -> None:
+def check_size(n_rows: float) -> None:
     if n_rows > MOST_SIMULATED_ROWS:
         raise ValueError(
             f"That would simulate {n_rows:,.0f} rows at once; the limit is "
@@ -50,7 +50,7 @@ def _check_size(n_rows: float) -> None:
 
 def copies(data: Sequences, count: int) -> Sequences:
     """Packed data, this many times over."""
-    _check_size(count * data.n_rows)
+    check_size(count * data.n_rows)
     return data if count == 1 else data.select(np.tile(np.arange(len(data.lengths)), count))
 
 
@@ -60,7 +60,7 @@ def one_by_one(data: Sequences) -> Sequences:
         return data
     if (data.weights % 1).any():
         raise ValueError("To simulate data like these, their weights must be whole numbers.")
-    _check_size(data.weights @ data.lengths)
+    check_size(data.weights @ data.lengths)
     chosen = np.repeat(np.arange(len(data.lengths)), data.weights.astype(int))
     return dataclasses.replace(data.select(chosen), weights=None)
 
