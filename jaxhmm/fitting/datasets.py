@@ -1,5 +1,6 @@
 """One data set or many, padded so that others of like size share a compilation."""
 
+import itertools
 import math
 from typing import Any
 
@@ -7,9 +8,13 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax import lax
+from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree
 
 from jaxhmm.data import Sequences
+from jaxhmm.fitting.hosts import from_each_host, spans_hosts
+from jaxhmm.kernels.meshes import rows_each, sharding
+from jaxhmm.kernels.plan import check_rows
 
 ALIGNMENT = 64  # bytes; XLA on a CPU reads an array that is so aligned without copying it
 
@@ -20,14 +25,63 @@ def bucket(size: Any, per_octave: int = 1) -> int:
     return max(1, -(-int(size) // step) * step)
 
 
-def _padded(rows: Any, n_rows: int, dtype: np.dtype) -> Array:
+def _padded(rows: Any, n_rows: int, dtype: np.dtype, where: Any = None) -> Array:
     """On the device. Padding that is never written takes no memory."""
     shape = (n_rows, *rows.shape[1:])
     room = np.zeros(math.prod(shape) + ALIGNMENT, dtype)
     start = -room.ctypes.data % ALIGNMENT // room.itemsize
     padded = room[start : start + math.prod(shape)].reshape(shape)
     padded[: len(rows)] = rows
-    return jax.device_put(padded, may_alias=True)
+    return jax.device_put(padded, where, may_alias=True)
+
+
+def _sequences(data: Sequences, ends: np.ndarray, width: int, dtype: np.dtype) -> PyTree:
+    """The heads, lengths, offsets and weights of runs of sequences, each `[runs, width, ...]`."""
+    index = ends[:-1, None] + np.arange(width)
+    is_real, index = index < ends[1:, None], np.minimum(index, ends[1:, None] - 1)
+    heads, weights = jax.tree.map(lambda x: np.asarray(x, dtype)[index], (data.heads, data.weights))
+    offsets = data.offsets[index] - data.row_bounds()[ends[:-1], None]
+    lengths, offsets = (
+        np.where(is_real, x, 0).astype(np.int32) for x in (data.lengths[index], offsets)
+    )
+    return heads, lengths, offsets, weights
+
+
+def _aligned(data: Sequences, dtype: np.dtype, mesh: Mesh) -> tuple[PyTree, PyTree, int, int]:
+    """The rows, sequences, span and steps of all hosts' data, laid out as `Aligned` expects.
+
+    Each of this host's devices gets a run of its sequences, with about as many rows as the others.
+    """
+    places = np.flatnonzero(
+        [device.process_index == jax.process_index() for device in mesh.devices]
+    )
+    middles = data.offsets + data.lengths / 2
+    ends = np.searchsorted(middles, np.linspace(0, data.n_rows + 0.25, len(places) + 1))
+    bounds = data.row_bounds()[ends]
+    sizes = np.array([np.diff(bounds).max(), np.diff(ends).max(), data.n_steps])
+    span, width, n_steps = (bucket(x, per_octave=8) for x in from_each_host(mesh, sizes).max(0))
+    check_rows(mesh.size * span)
+
+    def rows(x: Any) -> Array:
+        runs = np.zeros((len(places), span, *x.shape[1:]), dtype)
+        for run, (first, end) in zip(runs, itertools.pairwise(bounds), strict=True):
+            run[: end - first] = x[first:end]
+        return joined(runs.reshape(len(places) * span, *x.shape[1:]), 0)
+
+    def joined(own: np.ndarray, axis: int) -> Array:
+        return jax.make_array_from_process_local_data(sharding(mesh, axis), own)
+
+    heads, lengths, offsets, weights = _sequences(data, ends, width, dtype)
+    sequences = jax.tree.map(
+        lambda x: joined(x.reshape(1, len(places) * width, *x.shape[2:]), 1),
+        (heads, lengths, offsets + (span * places[:, None]).astype(np.int32), weights),
+    )
+    return (
+        jax.tree.map(rows, (data.observations, data.covariates)),
+        sequences,
+        mesh.size * span,
+        n_steps,
+    )
 
 
 class Datasets(eqx.Module):
@@ -39,27 +93,35 @@ class Datasets(eqx.Module):
     span: int = eqx.field(static=True)
     """No data set has more rows."""
     n_steps: int = eqx.field(static=True)
+    mesh: Mesh | None = eqx.field(static=True)
+    """The devices that each hold a part of the rows, if there is one data set."""
 
-    def __init__(self, data: Sequences, ends: np.ndarray, dtype: np.dtype, span: int = 1):
+    def __init__(
+        self,
+        data: Sequences,
+        ends: np.ndarray,
+        dtype: np.dtype,
+        span: int = 1,
+        mesh: Mesh | None = None,
+    ):
         """Data set d is the packed sequences from `ends[d]` up to `ends[d + 1]`."""
-        self.first_rows = data.row_bounds()[ends[:-1]].astype(np.int32)
-        self.span = bucket(max(span, np.diff(np.r_[self.first_rows, data.n_rows]).max()))
+        self.first_rows, self.mesh = data.row_bounds()[ends[:-1]].astype(np.int32), mesh
+        if mesh is not None and (len(data.lengths) > 1 or spans_hosts(mesh)):
+            self.rows, self.sequences, self.span, self.n_steps = _aligned(data, dtype, mesh)
+            return
+        longest = np.diff(np.r_[self.first_rows, data.n_rows]).max()
+        self.span = (
+            bucket(max(span, longest))
+            if mesh is None
+            else mesh.size * rows_each(int(longest), mesh)
+        )
         n_rows = self.span if len(ends) == 2 else bucket(self.first_rows[-1] + self.span)
+        where = None if mesh is None else sharding(mesh, 0)
         self.rows = jax.tree.map(
-            lambda x: _padded(x, n_rows, dtype), (data.observations, data.covariates)
+            lambda x: _padded(x, n_rows, dtype, where), (data.observations, data.covariates)
         )
-
-        index = ends[:-1, None] + np.arange(bucket(np.diff(ends).max(), per_octave=4))
-        is_real, index = index < ends[1:, None], np.minimum(index, ends[1:, None] - 1)
-        heads, weights = jax.tree.map(
-            lambda x: np.asarray(x, dtype)[index], (data.heads, data.weights)
-        )
-        offsets = data.offsets[index] - self.first_rows[:, None]
-        lengths, offsets = (
-            np.where(is_real, x, 0).astype(np.int32) for x in (data.lengths[index], offsets)
-        )
-        self.sequences = heads, lengths, offsets, weights
-        self.n_steps = self.span if index.shape[1] == 1 else bucket(data.n_steps)
+        self.sequences = _sequences(data, ends, bucket(np.diff(ends).max(), per_octave=4), dtype)
+        self.n_steps = self.span if self.n_sequences == 1 else bucket(data.n_steps)
 
     @property
     def n_sequences(self) -> int:

@@ -19,6 +19,15 @@ def the_row(_: None, row: Array) -> Array:
     return row
 
 
+@dataclasses.dataclass(frozen=True)
+class Axes:
+    """The first axes of an array, along which it can be cut for several devices."""
+
+    sequences: bool = False
+    rows: int | None = None
+    """The length of its axis of rows, which comes after any of sequences."""
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Term:
@@ -55,6 +64,12 @@ class Term:
 
     def with_arrays(self, params: PyTree, rows: PyTree) -> "Term":
         return dataclasses.replace(self, params=params, rows=rows)
+
+    def axes(self) -> "Term":
+        """The term with the `Axes` of each array in its place."""
+        params = jax.tree.map(lambda _: Axes(self.batched_params), self.params)
+        rows = jax.tree.map(lambda _: Axes(self.batched_rows, self.n_rows), self.rows)
+        return self.with_arrays(params, rows)
 
     def params_of(self, sequences: Int[Array, " lanes"]) -> PyTree:
         """The params with a last axis of these sequences, or of length 1 if they are shared."""
@@ -95,6 +110,11 @@ class Chain:
         return 1 if self.batch is None else self.batch
 
     @property
+    def n_rows(self) -> int:
+        """Of all sequences, padding included."""
+        return self.n_steps * self.n_sequences if self.offsets is None else self.emissions.n_rows
+
+    @property
     def is_structured(self) -> bool:
         return self.transition.n_values is not None
 
@@ -116,6 +136,26 @@ class Chain:
         n_rows = self.emissions.n_rows if n_rows is None else n_rows
         rows = (self.n_sequences, n_rows) if self.offsets is None else (n_rows,)
         return jnp.full((*rows, *shape), fill, jnp.int32 if isinstance(fill, int) else self.dtype)
+
+    def axes(self) -> "Chain":
+        """The chain with the `Axes` of each array in its place."""
+
+        def describe(node: Any) -> Any:
+            if isinstance(node, Term):
+                return node.axes()
+            return Axes(jnp.shape(node) == (self.batch,))
+
+        return jax.tree.map(describe, self, is_leaf=lambda node: isinstance(node, Term))
+
+    @property
+    def per_sequence(self) -> Axes:
+        """Those of a result that each sequence has."""
+        return Axes(self.batch is not None)
+
+    def per_row(self, n_rows: int | None = None) -> Axes:
+        """Those of a result from `row_buffer`."""
+        n_rows = self.emissions.n_rows if n_rows is None else n_rows
+        return Axes(self.batch is not None and self.offsets is None, n_rows)
 
     def cast(self) -> "Chain":
         """The chain with all its real numbers in its own dtype."""

@@ -69,7 +69,7 @@ class Filter:
         operator = encode(
             self.arithmetic, term.function(self.lanes.params(term), rows), term.varies
         )
-        transitions = Transitions(operator, term.varies)
+        transitions = Transitions(operator, term.varies, self.lanes.plan.unroll)
         return transitions.transpose(self.arithmetic) if self.lanes.mirrored else transitions
 
     def load(self, index: Index) -> Inputs:

@@ -6,6 +6,7 @@ term's function while their block is in cache.
 """
 
 import dataclasses
+import itertools
 
 import equinox as eqx
 import jax
@@ -36,12 +37,21 @@ class Gradient(AbstractJob):
 
     arithmetics = WITH_BACKWARD
 
+    def axes(self, chain: Chain) -> PyTree:
+        wanted = itertools.compress(jax.tree.leaves(chain.axes()), self.wanted)
+        if self.total:
+            return chain.per_sequence, list(wanted)
+        each = [chain.per_sequence if x.rows is None else chain.per_row(x.rows) for x in wanted]
+        return chain.per_sequence, each
+
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
-        flags = jax.tree.unflatten(jax.tree.structure(chain), self.wanted)
+        # The terms' leaves come first. A device's part of a chain may have more after them.
+        terms = jax.tree.structure([getattr(chain, name) for name in TERMS])
+        flags = jax.tree.unflatten(terms, self.wanted[: terms.num_leaves])
         pullbacks = {
-            name: _Pullback(getattr(chain, name), getattr(flags, name))
-            for name in TERMS
-            if any(jax.tree.leaves(getattr(flags, name)))
+            name: _Pullback(getattr(chain, name), own)
+            for name, own in zip(TERMS, flags, strict=True)
+            if any(jax.tree.leaves(own))
         }
         varying = {name: pullback for name, pullback in pullbacks.items() if pullback.term.varies}
         pooled = self.total and not any(p.term.batched_params for p in pullbacks.values())

@@ -17,7 +17,8 @@ from jaxtyping import Array, Bool, Float, PyTree
 from jaxhmm.arithmetic import AbstractArithmetic, Leaky, Log
 from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.derivatives import along, gradient_job
-from jaxhmm.kernels.plan import Schedule, tangent_plan
+from jaxhmm.kernels.meshes import OnOneDevice
+from jaxhmm.kernels.plan import tangent_plan
 from jaxhmm.kernels.solve import attempt
 
 Build = Callable[[Array, PyTree], tuple[Chain, Any]]
@@ -28,7 +29,7 @@ SHORTEST_CHUNKED = 2**14  # the chunks of a shorter sequence would not repay the
 
 
 class _Route(NamedTuple):
-    schedule: Schedule
+    schedule: OnOneDevice
     arithmetic: AbstractArithmetic
     directions: int
 
@@ -52,7 +53,8 @@ def _total(route: _Route, chain: Chain) -> tuple[Array, Array]:
 def _(route: _Route, primals: tuple[Chain], tangents: tuple[Chain]) -> PyTree:
     (chain,), (tangent,) = primals, tangents
     plan, is_batch = tangent_plan(chain, route.schedule, route.directions), chain.batch is not None
-    tried = attempt(gradient_job(tangent, is_batch), plan, route.arithmetic, chain)
+    arithmetic = Log() if plan.schedule == "associative" else route.arithmetic
+    tried = attempt(gradient_job(tangent, is_batch), plan, arithmetic, chain)
     each, gradient = tried.result
     gaps = jnp.concatenate([jnp.zeros(1, chain.dtype), *map(jnp.ravel, tried.gaps)])
     checks = jnp.array([tried.unsettled, tried.in_doubt, _with_largest_tangent(gaps)], chain.dtype)
@@ -69,7 +71,7 @@ _with_largest_tangent.defjvps(lambda tangents, _, __: jnp.abs(tangents).max())
 
 @eqx.filter_jit
 def _columns(
-    build: Build, route: _Route, point: Array, arguments: PyTree, directions: Array
+    build: Build, route: _Route, point: Array, arguments: PyTree, directions: Any
 ) -> _Columns:
     def objective(point: Array) -> tuple[Array, Array]:
         chain, outside = build(point, arguments)

@@ -65,6 +65,9 @@ class SmoothResult(NamedTuple):
 class LogLikelihood(AbstractJob):
     arithmetics = FORWARD_ONLY
 
+    def axes(self, chain: Chain) -> PyTree:
+        return chain.per_sequence
+
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
         def group(lanes: Lanes, _: None) -> Outcome:
             filtered = Filter(lanes, arithmetic).run()
@@ -77,6 +80,10 @@ class LogLikelihood(AbstractJob):
 class Forward(AbstractJob):
     arithmetics = FORWARD_ONLY
     resumable: ClassVar[bool] = False
+
+    def axes(self, chain: Chain) -> PyTree:
+        axes = ForwardResult(chain.per_sequence, chain.per_row())  # pyright: ignore[reportArgumentType]
+        return (axes, chain.per_sequence) if self.resumable else axes
 
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
         def group(lanes: Lanes, probs: Array) -> Outcome:
@@ -110,6 +117,10 @@ class Backward(AbstractJob):
     """β is the prediction of a filter that reads the rows in reverse through the transposed Γ."""
 
     arithmetics = EVERY_STATE
+    splits_in_time = False
+
+    def axes(self, chain: Chain) -> PyTree:
+        return BackwardResult(chain.per_sequence, chain.per_row())  # pyright: ignore[reportArgumentType]
 
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
         def group(lanes: Lanes, buffers: PyTree) -> Outcome:
@@ -137,6 +148,10 @@ class Smooth(AbstractJob):
     pairs: bool = eqx.field(static=True, default=False)
     summary: Summary | None = eqx.field(static=True, default=None)
     arithmetics = WITH_BACKWARD
+
+    def axes(self, chain: Chain) -> PyTree:
+        each, rows, moves = chain.per_sequence, chain.per_row(), chain.per_row(chain.n_steps - 1)
+        return SmoothResult(each, rows, each, moves, rows)  # pyright: ignore[reportArgumentType]
 
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
         term, denoise = chain.transition, functools.partial(jax.tree.map, arithmetic.denoise)
@@ -213,6 +228,9 @@ class OwnRowLeftOut(AbstractJob):
 
     only_earlier: bool = eqx.field(static=True)
     arithmetics = (Log(),)  # an outlier's own row may be all that makes a state negligible
+
+    def axes(self, chain: Chain) -> PyTree:
+        return chain.per_sequence, chain.per_row()
 
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
         def group(lanes: Lanes, buffers: dict[str, Array]) -> Outcome:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Int, PyTree
 
 from jaxhmm.idioms import row_major, stored, sum_in_stages
 from jaxhmm.kernels.chain import Chain, Term
+from jaxhmm.kernels.meshes import AXIS
 from jaxhmm.kernels.plan import Plan
 
 Index = Int[Array, ""] | int
@@ -33,7 +34,8 @@ class Lanes:
 
     def __post_init__(self) -> None:
         plan, blocks = self.plan, self.plan.blocks
-        if self.chain.lengths is not None and blocks > 1 and not plan.is_transposable:
+        can_stop_early = blocks > 1 and not plan.is_transposable and plan.devices == 1
+        if self.chain.lengths is not None and can_stop_early:
             blocks = jnp.maximum(1, -(-self.lengths.max() // (plan.chunks * plan.steps)))
         self.blocks: Index = blocks
         """How many blocks a lane needs for the group's longest sequence."""
@@ -42,7 +44,7 @@ class Lanes:
     def is_whole(self) -> bool:
         """Whether one block holds all the rows in their own order, so that none need be sought."""
         plan, chain = self.plan, self.chain
-        covers = plan.blocks == plan.chunks == 1 and plan.group == chain.n_sequences
+        covers = plan.blocks == 1 and not plan.is_split and plan.group == chain.n_sequences
         return covers and chain.offsets is None and not self.mirrored
 
     def spread(self, per_sequence: Array) -> Array:
@@ -56,9 +58,22 @@ class Lanes:
 
     def per_sequence(self, per_lane: PyTree) -> PyTree:
         """Sum each sequence's lanes, and put the axis of sequences first."""
-        return jax.tree.map(
+        sums = jax.tree.map(
             lambda x: jnp.moveaxis(sum_in_stages(self.split(x), -1), -1, 0), per_lane
         )
+        return self.over_devices(sums)
+
+    def over_devices(self, sums: PyTree) -> PyTree:
+        """Add up what each device has for its own rows of the sequences."""
+        return sums if self.plan.devices == 1 else lax.psum(sums, AXIS)
+
+    def on_any_device(self, flag: Bool[Array, ""] | bool) -> Bool[Array, ""] | bool:
+        return flag if self.plan.devices == 1 else lax.psum(jnp.int32(flag), AXIS) > 0
+
+    def at_first_row(self, block: Index) -> Bool[Array, " lanes"]:
+        """Which lanes start their sequence in this block."""
+        is_first = self.times(block)[0] == 0
+        return is_first if self.plan.devices == 1 else is_first & (lax.axis_index(AXIS) == 0)
 
     def times(self, block: Index) -> Int[Array, "steps lanes"]:
         plan = self.plan
@@ -206,7 +221,7 @@ def over_groups(
     if plan.group == n_sequences:
         return job(lanes(order, lengths), buffers)
 
-    if chain.lengths is not None and plan.blocks > 1:
+    if chain.lengths is not None and plan.blocks > 1 and plan.devices == 1:
         # Sequences of like length share a group, which then stops where they end.
         order = jnp.argsort(lengths).astype(jnp.int32)
 

@@ -95,6 +95,9 @@ def _best(scores: Message) -> Int[Array, "*layers lanes"]:
 class Viterbi(AbstractJob):
     arithmetics = (MaxPlus(),)
 
+    def axes(self, chain: Chain) -> PyTree:
+        return ViterbiResult(chain.per_row(), chain.per_sequence)  # pyright: ignore[reportArgumentType]
+
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
         def choose(filtered: Message, operator: AbstractStep, following: Array, _: None) -> Array:
             return _best(_given_next(arithmetic, filtered, operator, following))
@@ -131,6 +134,9 @@ class SampleStates(AbstractJob):
     """Each row has its own uniform number, so a chunk's rerun soon joins its first run's path."""
 
     arithmetics = FORWARD_ONLY
+
+    def axes(self, chain: Chain) -> PyTree:
+        return chain.per_row()
 
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer:
         def draw(

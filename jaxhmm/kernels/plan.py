@@ -2,33 +2,17 @@
 
 import dataclasses
 import math
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import jax
 import numpy as np
 
 from jaxhmm.idioms import SLAB, UNROLLED_STATES
 from jaxhmm.kernels.chain import Chain
+from jaxhmm.kernels.meshes import OnOneDevice, Sharded
+from jaxhmm.kernels.platforms import ACCELERATOR, CPU, Budget, expected_budget
 
-Schedule = Literal["auto", "sequential", "chunked", "associative"]
-
-
-class Budget(NamedTuple):
-    """The sizes at which a kind of processor runs best. Sizes count numbers, not bytes."""
-
-    message: int
-    """The size of one step's messages in all lanes."""
-    fewest_lanes: int
-    most_lanes: int
-    block: int
-    """The size of one block's densities."""
-    shortest_chunk: int
-    storage: int
-    """The most that a forward pass may store, where that saves a costly second one."""
-
-
-CPU = Budget(2**10, 64, 256, block=2**18, shortest_chunk=512, storage=2**25)
-ACCELERATOR = Budget(2**17, 64, 2**15, block=2**22, shortest_chunk=128, storage=2**26)
+Schedule = OnOneDevice | Sharded
 
 VECTOR = 8  # lanes come in multiples of this, to leave no remainder loops
 FEWEST_CHUNKS = 16
@@ -40,6 +24,9 @@ CACHED_BLOCKS = 4
 MOST_STEPWISE_PARAMS = 32  # for each state; a step updates all their sums, in every lane
 BLOCKS_PER_CHUNK = 16  # at least, since a repair reruns whole blocks
 REPAIRED_ROWS = 1024  # a repair may rerun this many rows, or a quarter of a longer chunk
+FEW_STATES = 8  # up to here, an accelerator has transfer matrices sooner than it repairs guesses
+MOST_TRANSFERRED_STATES = 128  # beyond, their N³ work outlasts even a sequential pass
+SHORTEST_TRANSFER = 8  # rows
 MOST_ROWS = 2**31 - 2**24  # rows are counted in 32 bits, with room for the padding
 
 
@@ -50,7 +37,7 @@ class Plan:
     A lane is `blocks` blocks of `steps` rows. Densities exist for one block at a time.
     """
 
-    schedule: Schedule
+    schedule: OnOneDevice
     group: int
     chunks: int
     blocks: int
@@ -69,19 +56,34 @@ class Plan:
     """Whether every block is visited, however early the rows end."""
     has_tangents: bool = False
     """Whether derivatives are carried forwards with the messages."""
+    reruns: int = 2
+    unroll: int = 1
+    devices: int = 1
+    """Over how many the rows of each sequence are split. This is then the plan of each."""
 
     @property
     def lanes(self) -> int:
         return self.group * self.chunks
 
     @property
+    def is_split(self) -> bool:
+        """Whether some lanes start in the middle of a sequence."""
+        return self.chunks > 1 or self.devices > 1
+
+    @property
     def repaired_blocks(self) -> int:
         """A chain that has not forgotten its start after these is better run sequentially."""
-        return min(2 * self.blocks, max(REPAIRED_ROWS // self.steps, self.blocks // 4))
+        return min(self.reruns * self.blocks, max(REPAIRED_ROWS // self.steps, self.blocks // 4))
 
     def keeps(self, is_costly: bool) -> bool:
         """Whether to store the forward pass. A cheap one is redone faster than it is fetched."""
         return self.blocks == 1 or (is_costly and self.can_store)
+
+
+class Plans(NamedTuple):
+    first: Plan
+    exact: Plan
+    """What to run where the first one's guesses fail."""
 
 
 def _parts(total: int, size: int) -> int:
@@ -107,7 +109,7 @@ def row_size(chain: Chain) -> int:
     return max(chain.n_states, n_values) if chain.transition.varies else chain.n_states
 
 
-def _wide_plan(chain: Chain, schedule: Schedule, budget: Budget) -> Plan:
+def _wide_plan(chain: Chain, schedule: OnOneDevice, budget: Budget) -> Plan:
     """With many states these fill the vector registers, and lanes would only crowd the cache."""
     chunks = min(VECTOR, math.isqrt(chain.n_steps) + 1) if schedule == "chunked" else 1
     chunk_length, width = _parts(chain.n_steps, chunks), row_size(chain) * chunks
@@ -120,55 +122,73 @@ def _wide_plan(chain: Chain, schedule: Schedule, budget: Budget) -> Plan:
     return Plan(schedule, 1, chunks, blocks, steps, can_store=False, is_wide=True)
 
 
-def make_plan(chain: Chain, schedule: Schedule, copies: int = 1) -> Plan:
-    """Lay out a chain for a schedule, with room for this many `copies` of each array."""
-    if schedule not in get_args(Schedule):
-        raise ValueError(f"schedule must be one of {get_args(Schedule)}, not {schedule!r}.")
-    n_steps, n_states, n_sequences = chain.n_steps, chain.n_states, chain.n_sequences
-    n_rows = n_steps * n_sequences if chain.offsets is None else chain.emissions.n_rows
+def _transferred_chunks(chain: Chain, budget: Budget) -> int:
+    """Into how many chunks the associative schedule should cut a sequence, or 0 if it is slower."""
+    if chain.is_structured or chain.n_states > MOST_TRANSFERRED_STATES:
+        return 0
+    most = budget.transfers // (chain.n_states**2 * chain.n_sequences)
+    return min(most, chain.n_steps // SHORTEST_TRANSFER) // VECTOR * VECTOR
+
+
+def _fastest(chain: Chain, budget: Budget, group: int, chunks: int) -> OnOneDevice:
+    if chain.n_states <= FEW_STATES and _transferred_chunks(chain, budget):
+        return "associative"
+    # To lay stored matrices side by side costs a CPU more than it gains, and a chain that moves
+    # only to its neighbours is slow to forget.
+    stored_moves = _size(chain.transition.rows, 1 + chain.transition.batched_rows)
+    if budget.is_cpu and (chain.is_structured or stored_moves >= chain.n_states**2):
+        return "sequential"
+    return "chunked" if chunks > 1 and group * chunks >= FEWEST_CHUNKS else "sequential"
+
+
+def check_rows(n_rows: int) -> None:
     if n_rows > MOST_ROWS:
         raise ValueError(f"One call takes at most {MOST_ROWS:,} rows, not {n_rows:,}.")
 
-    on_cpu = jax.default_backend() == "cpu"
-    budget = CPU if on_cpu else ACCELERATOR
-    budget = budget._replace(block=budget.block // copies, storage=budget.storage // copies)
+
+def _check(chain: Chain, schedule: OnOneDevice) -> None:
+    if schedule not in get_args(OnOneDevice):
+        raise ValueError(
+            f"schedule must be one of {get_args(OnOneDevice)} or a jh.Sharded, not {schedule!r}."
+        )
+    check_rows(chain.n_rows)
     if chain.is_structured and schedule == "associative":
         raise ValueError(
             'schedule="associative" multiplies N × N matrices, so it needs a dense transition. '
             'With an operator, use "sequential" or "chunked".'
         )
-    lanes = min(budget.most_lanes, max(budget.fewest_lanes, budget.message // n_states))
+
+
+def make_plan(chain: Chain, schedule: OnOneDevice, budget: Budget | None = None) -> Plan:
+    """Lay out a chain for a schedule, by default on the platform where its arrays are."""
+    _check(chain, schedule)
+    budget = budget or expected_budget(chain)
+    n_steps, n_states, n_sequences = chain.n_steps, chain.n_states, chain.n_sequences
+    width = row_size(chain)
+    lanes = budget.message // (n_states if budget.is_cpu else width)
+    lanes = min(budget.most_lanes, max(budget.fewest_lanes, lanes))
     if chain.is_structured and lanes * n_states > budget.block // SHORTEST_BLOCK:
         return _wide_plan(chain, schedule, budget)
     group = _parts(n_sequences, _parts(n_sequences, lanes))
     group = group if group == n_sequences else VECTOR * _parts(group, VECTOR)
     chunks = min(lanes // group, n_steps // budget.shortest_chunk) // VECTOR * VECTOR
-    if schedule == "auto":
-        # To lay stored matrices side by side costs a CPU more than it gains, and a chain that moves
-        # only to its neighbours is slow to forget.
-        gains = (
-            chunks > 1
-            and group * chunks >= FEWEST_CHUNKS
-            and not (
-                on_cpu
-                and _size(chain.transition.rows, 1 + chain.transition.batched_rows) >= n_states**2
-            )
-            and not chain.is_structured
-        )
-        schedule = "chunked" if gains else "sequential"
+    if schedule in ("auto", "accelerator"):
+        schedule = _fastest(chain, budget, group, chunks)
+    if schedule == "associative":
+        chunks = _transferred_chunks(chain, budget) or chunks
     if schedule == "sequential":
         chunks = 1
     elif chunks < 2:
         chunks = min(VECTOR, math.isqrt(n_steps) + 1)
 
     chunk_length = _parts(n_steps, chunks)
-    width = row_size(chain)
     steps = min(LONGEST_BLOCK, budget.block // (width * group * chunks))
     if schedule == "chunked":
         steps = min(steps, chunk_length // BLOCKS_PER_CHUNK)
     blocks = _parts(chunk_length, max(SHORTEST_BLOCK, steps))
     # Lanes a power of two apart would compete for the same lines of the cache.
     steps = _parts(chunk_length, blocks) | (blocks > 1)
+    has_few_states = n_states <= (UNROLLED_STATES if chunks == 1 else UNROLLED_STATES // 2)
     return Plan(
         schedule,
         group,
@@ -177,26 +197,53 @@ def make_plan(chain: Chain, schedule: Schedule, copies: int = 1) -> Plan:
         steps,
         can_store=n_steps * n_states * group <= budget.storage,
         is_in_cache=n_steps * n_states * group <= CACHED_BLOCKS * budget.block,
-        is_small=on_cpu and blocks == 1 and n_rows * width <= 2**14,
-        stepwise=n_states <= (UNROLLED_STATES if chunks == 1 else UNROLLED_STATES // 2)
-        and _has_light_terms(chain),
+        is_small=budget.is_cpu and blocks == 1 and chain.n_rows * width <= 2**14,
+        stepwise=budget.is_cpu and has_few_states and _has_light_terms(chain),
+        reruns=budget.reruns,
+        unroll=budget.unroll,
     )
 
 
-def exact_plan(chain: Chain, plan: Plan) -> Plan:
-    """What to run where a plan's guesses fail."""
-    return make_plan(chain, "sequential") if plan.schedule == "chunked" else plan
+def make_plans(chain: Chain, schedule: OnOneDevice, budget: Budget) -> Plans:
+    budget = ACCELERATOR if schedule == "accelerator" else budget
+    first = make_plan(chain, schedule, budget)
+    if first.schedule != "chunked":
+        return Plans(first, first)
+    exact = "associative" if _transferred_chunks(chain, budget) else "sequential"
+    return Plans(first, make_plan(chain, exact, budget))
 
 
-def tangent_plan(chain: Chain, schedule: Schedule, directions: int) -> Plan:
+def plans_in_time(part: Chain, schedule: OnOneDevice, budget: Budget, devices: int) -> Plans:
+    """For a device's part of sequences, all of whose rows but the last its lanes cover exactly."""
+    n_rows = part.n_steps - 1
+
+    def largest_factor(number: int, most: int) -> int:
+        return next(k for k in range(min(number, most), 0, -1) if number % k == 0)
+
+    def fitted(plan: Plan) -> Plan:
+        chunks = largest_factor(n_rows, plan.chunks)
+        steps = largest_factor(n_rows // chunks, plan.steps)
+        sizes = {"chunks": chunks, "blocks": n_rows // chunks // steps, "steps": steps}
+        return dataclasses.replace(plan, **sizes, devices=devices)
+
+    first, exact = map(
+        fitted, make_plans(dataclasses.replace(part, n_steps=n_rows), schedule, budget)
+    )
+    if first.schedule == "sequential" and schedule != "sequential":
+        first = dataclasses.replace(first, schedule="chunked")  # each device is one chunk
+    return Plans(first, exact)
+
+
+def tangent_plan(chain: Chain, schedule: OnOneDevice, directions: int) -> Plan:
     """For derivatives in forward mode, which need no transposition and so may use any loop."""
-    plan = make_plan(chain, schedule, directions)
+    budget = ACCELERATOR if schedule == "accelerator" else expected_budget()
+    plan = make_plan(chain, schedule, budget.shared_by(directions))
     return dataclasses.replace(plan, has_tangents=True, stepwise=False)
 
 
 def differentiable_plan(chain: Chain) -> Plan:
     """No loop may have a dynamic length, or JAX could not transpose it. One block needs none."""
-    plan = make_plan(chain, "sequential")
+    plan = make_plan(chain, "sequential", CPU)  # whose short blocks take the least memory
     if plan.is_wide:
         return dataclasses.replace(plan, is_wide=False, is_transposable=True)
     return Plan("sequential", chain.n_sequences, 1, 1, chain.n_steps)

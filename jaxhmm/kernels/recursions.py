@@ -25,12 +25,15 @@ class Transitions(eqx.Module):
     operator: AbstractStep
     varies: bool = eqx.field(static=True)
     """Whether the operator's values have a first axis of steps."""
+    unroll: int = eqx.field(static=True, default=1)
 
     def last(self) -> AbstractStep:
         return jax.tree.map(lambda x: x[-1], self.operator) if self.varies else self.operator
 
     def transpose(self, arithmetic: AbstractArithmetic) -> "Transitions":
-        return Transitions(transpose(arithmetic, self.operator, self.varies), self.varies)
+        return Transitions(
+            transpose(arithmetic, self.operator, self.varies), self.varies, self.unroll
+        )
 
     def scan(
         self,
@@ -44,9 +47,8 @@ class Transitions(eqx.Module):
         def body(carry: PyTree, inputs: PyTree) -> tuple[PyTree, PyTree]:
             return step(carry, inputs[0] if self.varies else self.operator, inputs[1])
 
-        return lax.scan(
-            body, carry, (self.operator if self.varies else None, rows), reverse=reverse
-        )
+        inputs = self.operator if self.varies else None, rows
+        return lax.scan(body, carry, inputs, reverse=reverse, unroll=self.unroll)
 
 
 def run_forward(

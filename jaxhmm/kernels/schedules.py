@@ -2,9 +2,12 @@
 
 All of them walk the blocks of every lane side by side. They differ in how a chunk learns the
 message that it starts from: there is only one chunk, it is guessed and checked, or it is computed.
+A neighbouring chunk may be on another device, and then only that message travels.
 """
 
 import dataclasses
+import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,6 +18,7 @@ from jaxtyping import Array, Bool, PyTree
 
 from jaxhmm.idioms import add_compensated
 from jaxhmm.kernels.lanes import Index, Lanes
+from jaxhmm.kernels.meshes import AXIS
 from jaxhmm.kernels.messages import AbstractMessages
 
 
@@ -53,8 +57,10 @@ class Recursion:
 def sweep(lanes: Lanes, recursion: Recursion, buffers: PyTree) -> Sweep:
     """Carry a recursion through a group of sequences on its plan's schedule."""
     plan, entry = lanes.plan, recursion.first
-    if plan.chunks > 1 and plan.schedule == "associative":
+    if plan.is_split and plan.schedule == "associative":
         entry = _exact_entries(lanes, recursion, buffers)
+    elif plan.is_split and plan.schedule == "sequential":
+        entry = _relayed_entries(lanes, recursion, buffers)
     if plan.blocks == 1 and plan.schedule != "chunked":
         done = recursion.visit(0, entry, buffers)
         return Sweep(done.buffers, done.sums, True)
@@ -96,7 +102,36 @@ def _hand_over(lanes: Lanes, recursion: Recursion, exits: Array) -> Array:
     """Start each chunk where its neighbour ended."""
     chunk = jnp.arange(lanes.plan.lanes) % lanes.plan.chunks
     leads = chunk == (lanes.plan.chunks - 1 if recursion.reverse else 0)
-    return jnp.where(leads, recursion.first, jnp.roll(exits, -1 if recursion.reverse else 1, -1))
+    first = _from_device_before(lanes, recursion, exits)
+    return jnp.where(leads, first, jnp.roll(exits, -1 if recursion.reverse else 1, -1))
+
+
+def _from_device_before(lanes: Lanes, recursion: Recursion, exits: Array) -> Array:
+    """The message at which this device's rows of each lane's sequence start."""
+    if lanes.plan.devices == 1:
+        return recursion.first
+    order = range(lanes.plan.devices)[:: -1 if recursion.reverse else 1]
+    last = lanes.split(exits)[..., 0 if recursion.reverse else -1]
+    received = lax.ppermute(last, AXIS, list(itertools.pairwise(order)))
+    return jnp.where(lax.axis_index(AXIS) == order[0], recursion.first, lanes.spread(received))
+
+
+def _relay(lanes: Lanes, recursion: Recursion, exits_from: Callable[[Array], Array]) -> Array:
+    """Each device's first message. Every round makes it right on one more."""
+    if lanes.plan.devices == 1:
+        return recursion.first
+
+    def pass_on(_: Array, first: Array) -> Array:
+        return _from_device_before(lanes, recursion, exits_from(first))
+
+    return lax.fori_loop(1, lanes.plan.devices, pass_on, recursion.first)
+
+
+def _relayed_entries(lanes: Lanes, recursion: Recursion, buffers: PyTree) -> Array:
+    def advance(position: Array, message: Array) -> Array:
+        return recursion.visit(_block(lanes, recursion, position), message, buffers).message
+
+    return _relay(lanes, recursion, functools.partial(lax.fori_loop, 0, lanes.blocks, advance))
 
 
 def _guess_and_repair(lanes: Lanes, recursion: Recursion, start: Visit) -> Sweep:
@@ -137,7 +172,9 @@ def _guess_and_repair(lanes: Lanes, recursion: Recursion, start: Visit) -> Sweep
         message = jnp.where(following, done.message, _hand_over(lanes, recursion, done.message))
 
         met = jnp.all(recursion.messages.agree(message, entries[following]) | in_padding(following))
-        settled = (met & (state.turn + 1 >= n_stretches)) | recursion.hopeless(done.sums)
+        met = ~lanes.on_any_device(~met)
+        hopeless = lanes.on_any_device(recursion.hopeless(done.sums))
+        settled = (met & (state.turn + 1 >= n_stretches)) | hopeless
         return State(state.turn + 1, message, done.buffers, entries, sums, settled)
 
     def per_stretch(x: Array) -> Array:
@@ -185,4 +222,5 @@ def _exact_entries(lanes: Lanes, recursion: Recursion, buffers: PyTree) -> Array
     by_chunk = jnp.moveaxis(lanes.split(transfer), -1, 0)
     prefixes = lax.associative_scan(compose, by_chunk, reverse=recursion.reverse)
     prefixes = jnp.moveaxis(prefixes, 0, -1).reshape(transfer.shape)
-    return _hand_over(lanes, recursion, messages.through(prefixes, recursion.first))
+    exits_from = functools.partial(messages.through, prefixes)
+    return _hand_over(lanes, recursion, exits_from(_relay(lanes, recursion, exits_from)))

@@ -91,7 +91,7 @@ def smooth_group(
     first, groups = forward.first_message(), 1 if pooled else plan.group
     parts = plan.lanes if plan.stepwise else groups
     # In the short blocks of a wide plan, a correction by mere roundings is not worth a step.
-    may_drift = not (plan.is_wide and plan.chunks == 1 and first.dtype == jnp.float64)
+    may_drift = not (plan.is_wide and not plan.is_split and first.dtype == jnp.float64)
     constant_backwards = forward.constant and forward.constant.transpose(arithmetic)
 
     def visit(index: Index, ahead: Message, buffers: PyTree) -> Visit:
@@ -122,7 +122,7 @@ def smooth_group(
 
         # Times the initial distribution, the message at the first row is the posterior there.
         at_start = arithmetic.to_linear(arithmetic.times(first, behind))
-        sums = jnp.where(lanes.times(index)[0] == 0, at_start, 0), *sums
+        sums = jnp.where(lanes.at_first_row(index), at_start, 0), *sums
         # A transfer through the padding must not be zero, or it would erase those composed with it.
         behind = jnp.where(remaining[0] > 0, behind, arithmetic.one)
         return Visit(behind, lanes.write(buffers, index, values), sums, arithmetic.to_log(total))
@@ -138,7 +138,7 @@ def smooth_group(
     settled &= forward_pass.settled
     exact = settled & (leaked <= arithmetic.noise(leaked.dtype) / 2)
     log_likelihood = jnp.where(exact, forward_pass.log_likelihood, jnp.nan)
-    sums = jax.tree.map(by_group, sums)
+    sums = lanes.over_devices(jax.tree.map(by_group, sums))
     gaps = jax.tree.map(lambda x: jnp.moveaxis(lanes.split(x), -2, 0), (forward_pass.gaps, gaps))
     return Smoothed(log_likelihood, buffers, sums, first_probs, settled, gaps)
 
@@ -148,7 +148,7 @@ def _filter(
 ) -> tuple[Filtered, dict[str, PyTree], Callable[[Inputs, PyTree], PyTree]]:
     """The forward pass, and a way to get any block's densities, filtered messages and scales."""
     plan = forward.lanes.plan
-    if room and plan.is_wide and plan.chunks == 1:  # a chunk's repair would need the rows again
+    if room and plan.is_wide and not plan.is_split:  # a chunk's repair would need the rows again
         filtered, messages, read = forward.run_into(buffers[room])
         return filtered, buffers | {room: messages}, lambda inputs, now: read(inputs, now[room])
     filtered, recall = forward.run_and_recall(

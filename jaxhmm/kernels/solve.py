@@ -15,9 +15,12 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxhmm.arithmetic import AbstractArithmetic
 from jaxhmm.idioms import as_one_kernel
+from jaxhmm.kernels import sharding
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.memory import check_fits
-from jaxhmm.kernels.plan import Plan, Schedule, exact_plan, make_plan
+from jaxhmm.kernels.meshes import OnOneDevice, Sharded
+from jaxhmm.kernels.plan import Plan, Plans, Schedule, make_plans, plans_in_time
+from jaxhmm.kernels.platforms import Budget, budget_of, expected_budget, for_platform
 from jaxhmm.precision import is_traced
 
 
@@ -36,6 +39,11 @@ class AbstractJob(eqx.Module):
 
     arithmetics: ClassVar[tuple[AbstractArithmetic, ...]]
     """From the fastest to the one that is always right."""
+    splits_in_time: ClassVar[bool] = True
+
+    def axes(self, chain: Chain) -> PyTree:
+        """The result with the `Axes` of its arrays in their place. Only `Sharded` needs it."""
+        raise TypeError(f"{type(self).__name__} cannot be spread over devices.")
 
     @abc.abstractmethod
     def __call__(self, chain: Chain, plan: Plan, arithmetic: AbstractArithmetic) -> Answer: ...
@@ -63,14 +71,14 @@ def _retry(needed: Bool[Array, ""], first: Attempt, second: Callable[[], Attempt
     return second() if needed else first  # so a direct call compiles only what it runs
 
 
-def _climb(job: AbstractJob, schedule: Schedule, fallbacks: bool, chain: Chain) -> PyTree:
-    plan = make_plan(chain, schedule)
+def _climb(job: AbstractJob, plans: Plans, fallbacks: bool, chain: Chain) -> PyTree:
     *faster, safest = job.arithmetics
+    plan = plans.first
     first_tried = safest if plan.schedule == "associative" else job.arithmetics[0]
     check_fits(chain, plan, lambda: attempt.eval_shape(job, plan, first_tried, chain))
 
     def exactly(arithmetic: AbstractArithmetic) -> Attempt:
-        return attempt(job, exact_plan(chain, plan), arithmetic, chain)
+        return attempt(job, plans.exact, arithmetic, chain)
 
     def as_planned(arithmetic: AbstractArithmetic) -> Attempt:
         first = attempt(job, plan, arithmetic, chain)
@@ -78,9 +86,12 @@ def _climb(job: AbstractJob, schedule: Schedule, fallbacks: bool, chain: Chain) 
             return first
         return _retry(first.unsettled, first, lambda: exactly(arithmetic))
 
-    if not fallbacks:
-        return attempt(job, plan, job.arithmetics[0], chain).result
-    if not faster or plan.schedule == "associative":
+    if not fallbacks or plan.schedule == "associative":
+        return attempt(job, plan, first_tried, chain).result
+    if plans.exact.schedule == "associative":  # it has only logarithms, so it ends every doubt
+        first = attempt(job, plan, first_tried, chain)
+        return _retry(first.unsettled | first.in_doubt, first, lambda: exactly(safest)).result
+    if not faster:
         return as_planned(safest).result
     best = as_planned(faster[0])
     for arithmetic in faster[1:]:
@@ -88,19 +99,51 @@ def _climb(job: AbstractJob, schedule: Schedule, fallbacks: bool, chain: Chain) 
     return _retry(best.in_doubt, best, lambda: exactly(safest)).result
 
 
+def _on_one_device(
+    job: AbstractJob, schedule: OnOneDevice, fallbacks: bool, budget: Budget, chain: Chain
+) -> PyTree:
+    plans = make_plans(chain, schedule, budget)
+    climb = functools.partial(_climb, job, plans, fallbacks)
+    return (
+        as_one_kernel(climb, chain) if plans.first.is_small and is_traced(chain) else climb(chain)
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _on_devices(job: AbstractJob, sharded: Sharded, fallbacks: bool, chain: Chain) -> PyTree:
+    mesh, budget = sharded.mesh, budget_of(sharded.mesh.devices[0].platform)
+    whole = functools.partial(_on_one_device, job, sharded.schedule, fallbacks, budget)
+
+    def in_parts(part: Chain) -> PyTree:
+        return _climb(
+            job, plans_in_time(part, sharded.schedule, budget, mesh.size), fallbacks, part
+        )
+
+    has_long_rows = chain.offsets is None and chain.n_steps > mesh.size
+    if chain.n_sequences < mesh.size and has_long_rows and job.splits_in_time:
+        return sharding.in_time(in_parts, chain, job.axes(chain), mesh)
+    if chain.batch is None:
+        return whole(chain)
+    return sharding.by_sequences(whole, chain, job.axes(chain), sharded)
+
+
 def solve(job: AbstractJob, schedule: Schedule, chain: Chain, fallbacks: bool = True) -> Any:
     """Run a job. It is not differentiable: see `derivatives`.
 
     Without `fallbacks` it compiles sooner, and the caller must retry where the result is NaN.
     """
+
+    def placed(chain: Chain) -> PyTree:
+        if isinstance(schedule, Sharded):
+            return _on_devices(job, schedule, fallbacks, chain)
+        run = functools.partial(_on_one_device, job, schedule, fallbacks)
+        return for_platform(run, chain) if is_traced(chain) else run(expected_budget(chain), chain)
+
     if not is_traced(chain):
-        return _climb(job, schedule, fallbacks, chain)
+        return placed(chain)
 
     # Left to itself, `vmap` would run both branches of every fallback and put its axis outermost.
-    @custom_vmap
-    def batchable(chain: Chain) -> PyTree:
-        climb = functools.partial(_climb, job, schedule, fallbacks)
-        return as_one_kernel(climb, chain) if make_plan(chain, schedule).is_small else climb(chain)
+    batchable = custom_vmap(placed)
 
     @batchable.def_vmap
     def _(size: int, is_batched: tuple[Chain], chain: Chain) -> tuple[PyTree, PyTree]:

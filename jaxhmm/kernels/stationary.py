@@ -8,9 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Bool, Float
 
 from jaxhmm.arithmetic import Log, log_softmax, safe_log
+from jaxhmm.kernels.mixing import Mixing
+from jaxhmm.kernels.platforms import Budget, for_platform
 from jaxhmm.kernels.transitions import as_operator, refuse_scipy
 from jaxhmm.operators import AbstractStep, Dense, Pattern
 from jaxhmm.operators.base import Moves, encode
@@ -83,7 +86,7 @@ def _on_host(function: Callable[..., np.ndarray], *arrays: Array) -> Array:
 
     shape = jax.ShapeDtypeStruct((size, dtype.itemsize // 2), np.uint16)
     bits = (lax.bitcast_convert_type(x, np.uint16) for x in arrays)
-    result = jax.pure_callback(on_bits, shape, *bits, vmap_method="sequential")
+    result = jax.pure_callback(on_bits, shape, *bits)
     return lax.bitcast_convert_type(result, dtype)
 
 
@@ -101,16 +104,24 @@ def _of_moves(moves: Moves, n_states: int) -> Array:
         except NoAnswerError:
             return None
 
+    def load_moves() -> tuple[Array, Array]:
+        return Pattern(moves.sources).load(), Pattern(moves.targets).load()
+
     def solve(transposed: bool, _: Any, b: Array) -> Array:
         def on_host(values: np.ndarray, b: np.ndarray) -> np.ndarray:
             solver = balance(values.tobytes())
             return np.full_like(b, np.nan) if solver is None else solver.solve(b, transposed)
 
-        return _on_host(on_host, fixed, b)
+        def in_place(budget: Budget, arrays: tuple[Array, Array]) -> Array:
+            if budget.is_cpu:  # only here is the host no detour
+                return _on_host(on_host, *arrays)
+            return Mixing(arrays[0], *load_moves(), n, MOST_LOST).solve(arrays[1], transposed)
+
+        return sequential_vmap(functools.partial(for_platform, in_place))((fixed, b))
 
     # One equation is redundant, so a spare last unknown makes the system square.
     def product(x: Array) -> Array:
-        sources, targets = (Pattern(indices).load() for indices in moves[:2])
+        sources, targets = load_moves()
         flows = jnp.where(sources == targets, 0, x[sources] * probs)
         balances = jnp.full(n, x[-1]).at[sources].add(flows).at[targets].add(-flows)
         return jnp.append(balances, x[:-1].sum())
@@ -124,7 +135,8 @@ def reached_from_all(allowed: Bool[Any, "states states"]) -> Bool[Any, " states"
     """The states that every state leads to. The stationary distribution is unique if any do."""
     reaches = (allowed | np.eye(len(allowed), dtype=bool)).astype(np.float32)
     for _ in range(len(allowed).bit_length()):
-        reaches = (reaches @ reaches).clip(max=1)
+        with jax.default_matmul_precision("highest"):
+            reaches = (reaches @ reaches).clip(max=1)
     return reaches.all(axis=0)
 
 

@@ -129,7 +129,8 @@ def _move(climb: Climb, new: Evaluation, longest: Vector, tolerance: Scalar) -> 
     is_curved = (dot(moved, old.gradient - new.gradient) > 0) & ~climb.escaping
     before = jnp.where(is_curved, (new.gradient - old.gradient) / between, 0) - new.gradient / scale
     memory = climb.memory._replace(params=jnp.where(is_curved, -moved * between, 0), updates=before)
-    descent, memory = _DIRECTIONS.update(-new.gradient / scale, memory, jnp.zeros_like(scale))
+    with jax.default_matmul_precision("highest"):
+        descent, memory = _DIRECTIONS.update(-new.gradient / scale, memory, jnp.zeros_like(scale))
     direction = -cast(Array, descent) / scale
 
     promised = jnp.maximum(dot(new.gradient, direction) / 2, new.promise)

@@ -5,7 +5,6 @@ hopeless start to the next, so memory does not grow with their number.
 """
 
 import dataclasses
-import functools
 import itertools
 import os
 from collections.abc import Callable
@@ -13,16 +12,13 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxhmm.optimizers.checkpoint import Checkpoint, resumed
-from jaxhmm.optimizers.lbfgs import Climb, begin, select
-from jaxhmm.optimizers.objective import AbstractObjective, Scalar, Status
-
-Step = Callable[[AbstractObjective, Climb, bool], tuple[Climb, Scalar]]
+from jaxhmm.optimizers.lbfgs import Climb, begin
+from jaxhmm.optimizers.objective import AbstractObjective, Status
+from jaxhmm.optimizers.rounds import Placement, Step, advance
 
 # A start is hopeless if, at the pace of its last rounds, it would need this many more to catch up.
 PACE_ROUNDS = 10
@@ -64,48 +60,6 @@ class _Running(NamedTuple):
     carefully: Bool[np.ndarray, ""]
 
 
-@functools.partial(jax.jit, static_argnames=("step", "rounds", "carefully"))
-def _advance(
-    objective: AbstractObjective,
-    climbs: Climb,
-    problems: Int[Array, " lanes"],
-    budgets: Int[Array, " lanes"],
-    step: Step,
-    rounds: int,
-    carefully: bool,
-) -> tuple[Climb, Float[Array, "lanes rounds"], Bool[Array, ""]]:
-    """The climbs some rounds on, the value after each that they ran, and whether one gave NaN."""
-
-    def each_lane(function: Callable[..., Any], *arguments: Any) -> Any:
-        if len(budgets) > 1:
-            return jax.vmap(function)(*arguments)
-        alone = function(*jax.tree.map(lambda x: x[0], arguments))
-        return jax.tree.map(lambda x: x[None], alone)
-
-    def one_round(
-        turn: Array, climb: Climb, problem: Array, budget: Array
-    ) -> tuple[Climb, Array, Array]:
-        is_running = (climb.status == Status.RUNNING) & (turn < budget)
-        new, at_trial = step(objective.select(problem), climb, carefully)
-        value = jnp.where(is_running, new.at_point.value, jnp.nan)
-        return select(is_running, new, climb), value, is_running & jnp.isnan(at_trial)
-
-    def advance(state: tuple[Array, Climb, Array, Array]) -> tuple[Array, Climb, Array, Array]:
-        turn, climbs, values, _ = state
-        climbs, value, failed = each_lane(
-            functools.partial(one_round, turn), climbs, problems, budgets
-        )
-        return turn + 1, climbs, values.at[:, turn].set(value), failed.any() & (not carefully)
-
-    def unfinished(state: tuple[Array, Climb, Array, Array]) -> Array:
-        turn, climbs, _, failed = state
-        is_running = (climbs.status == Status.RUNNING) & (turn < budgets)
-        return (turn < rounds) & is_running.any() & ~failed
-
-    values = jnp.full((len(budgets), rounds), jnp.nan, climbs.point.dtype)
-    return lax.while_loop(unfinished, advance, (jnp.int32(0), climbs, values, jnp.bool(False)))[1:]
-
-
 @dataclasses.dataclass
 class Pool:
     step: Step
@@ -118,6 +72,7 @@ class Pool:
     """Given points, their problems and their statuses."""
     quorum: int | None = None
     """If this many first starts of a problem all reach one maximum, those that wait are not run."""
+    placement: Placement = dataclasses.field(default_factory=Placement)
     _compiled: set[bool] = dataclasses.field(default_factory=set)
 
     def maximise(
@@ -129,8 +84,7 @@ class Pool:
         report: Callable[[Any], Any],
     ) -> Optima:
         """Take each start to where it ends. `report` hears how many have, after each turn."""
-        # Named, so that threads use the caller's default device too.
-        objective = jax.device_put(objective, jax.device_put(0).device)
+        objective = self.placement.put(objective)
         with (
             resumed(checkpoint, stage, _fresh(tasks)) as ((optima, running), keep),
             ThreadPoolExecutor(min(self.teams, os.cpu_count() or 1)) as threads,
@@ -170,9 +124,8 @@ class Pool:
             places = np.minimum(first + np.arange(self.lanes), len(starts) - 1)
             own = jax.tree.map(lambda x: x[places], (climbs, problems, budgets))
             with jax.enable_x64(tasks.points.dtype == np.float64):
-                return jax.tree.map(
-                    np.asarray, _advance(objective, *own, self.step, self.rounds, carefully)
-                )
+                result = advance(objective, *own, self.step, self.rounds, carefully, self.placement)
+                return jax.tree.map(np.asarray, result)
 
         def run_all(carefully: bool) -> list[Any]:
             firsts = range(0, len(starts), self.lanes)
@@ -182,7 +135,7 @@ class Pool:
             return list(each(run, firsts, itertools.repeat(carefully)))
 
         results = run_all(carefully := bool(running.carefully))
-        if any(failed for *_, failed in results):
+        if any(failed.any() for *_, failed in results):
             results = run_all(carefully := True)
         climbs, values = jax.tree.map(
             lambda *x: np.concatenate(x)[: len(starts)], *(r[:2] for r in results)

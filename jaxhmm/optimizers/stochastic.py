@@ -49,9 +49,10 @@ def _update(
     value_only.defvjp(cost, lambda gradient, scale: (scale * gradient,))
 
     value, gradient = cost(state.offset)
-    updates, memory = optax.with_extra_args_support(optimizer).update(
-        gradient, state.memory, state.offset, value=value, grad=gradient, value_fn=value_only
-    )
+    with jax.default_matmul_precision("highest"):
+        updates, memory = optax.with_extra_args_support(optimizer).update(
+            gradient, state.memory, state.offset, value=value, grad=gradient, value_fn=value_only
+        )
     offset: Any = optax.apply_updates(state.offset, updates)
     new = _State(offset, memory, state.average + share * (offset - state.average))
     return jax.tree.map(lambda a, b: jnp.where(jnp.isfinite(value), a, b), new, state), -value
