@@ -61,6 +61,8 @@ def _screening_sample(problem: Problem) -> Sequences | None:
     model, data = problem.model, problem.data
     if data.n_rows < SHORTEST_SCREENED or np.count_nonzero(data.any_observed()) < SHORTEST_SCREENED:
         return None
+    if model.has_extra_term:  # it may count the sequences, and then no share of it suits a sample
+        return None
     # The join between two windows might be a forbidden move.
     is_dense = isinstance(model, HMM) and model.process.is_dense
     can_join = is_dense and bool(model.parameters["transition"].allowed.all())
