@@ -20,6 +20,7 @@ from jaxhmm.parameters.blocks import log_sds_of, with_shrinkage
 
 SECOND_STEP, THIRD_STEP = 2e-4, 5e-3  # standard errors, for derivatives of these orders
 MODE_TOLERANCE, MODE_EVALUATIONS = 1e-10, 300
+NEAR_MODE = 1e-6  # the rise that may be left where rounding stops a climb
 
 
 class Mode(NamedTuple):
@@ -91,19 +92,19 @@ class Laplace:
     def _climb(self, start: np.ndarray, log_sds: np.ndarray, guess: Root) -> Mode | None:
         """In the coordinates where the guessed covariance is 1, so the first step is Newton's."""
         inner, precision = self.places.inner, self.places.precision(log_sds)
-        zeros, seen = np.zeros(len(inner)), {}
+        zeros = np.zeros(len(inner))
 
-        def joint(z: np.ndarray) -> Evaluation:
+        def joint(z: np.ndarray) -> tuple[Evaluation, tuple[np.ndarray, Evaluation]]:
             point = start + self.embedded(guess.times(z))
             own, pull = self._evaluate(point), precision * point[inner]
-            seen[z.tobytes()] = point, own
             gradient = guess.transposed_times(np.asarray(own.gradient)[inner] - pull)
-            return Evaluation(own.value - pull @ point[inner] / 2, gradient, zeros + 1, zeros)
+            value = own.value - pull @ point[inner] / 2
+            return Evaluation(value, gradient, zeros + 1, zeros), (point, own)
 
-        climb, _ = climb_from_host(joint, zeros, zeros + np.inf, MODE_TOLERANCE, MODE_EVALUATIONS)
-        if not np.isfinite(climb.at_point.value) or climb.at_point.promise > 1e4 * MODE_TOLERANCE:
+        summit = climb_from_host(joint, zeros, zeros + np.inf, MODE_TOLERANCE, MODE_EVALUATIONS)
+        if summit.found is None or summit.at_point.promise > NEAR_MODE:
             return None
-        point, at_point = seen[climb.point.tobytes()]
+        point, at_point = summit.found
         information = Arrow.of_products(
             lambda x: self.times(point, self.embedded(x))[inner],
             np.minimum(np.sqrt(guess.variances()), self.scales[inner]),

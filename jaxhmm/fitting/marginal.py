@@ -46,6 +46,7 @@ def fit_marginal(problem: Problem, fit_joint: Callable[[Problem], Fit]) -> Fit:
         return dataclasses.replace(joint, log_likelihood=np.nan, converged=False, message=message)
 
     mode, status, history = _maximise(problem, laplace, first)
+    messages = MESSAGES | {Status.IMPOSSIBLE: NO_MODE}
     freedom = Outer(laplace, mode).degrees_of_freedom()
     model = problem.coordinates.finished(mode.point)
     model = with_shrinkage(model, log_sd=mode.log_sds, freedom=freedom)
@@ -60,7 +61,7 @@ def fit_marginal(problem: Problem, fit_joint: Callable[[Problem], Fit]) -> Fit:
         log_prior=log_prior,
         n_params=float(n_params),
         converged=status == Status.CONVERGED and doubt is None,
-        message=doubt or MESSAGES[status].format(evaluations=len(history)),
+        message=doubt or messages[status].format(evaluations=len(history)),
         start_log_likelihoods=starts - (joint.log_likelihood + joint.log_prior) + total,
         history=history,
     )
@@ -103,11 +104,11 @@ def _maximise(problem: Problem, laplace: Laplace, mode: Mode) -> tuple[Mode, Sta
     with progress_bar(problem, "Integrating", 0, "step") as bar:
         while status == Status.RUNNING and len(values) < budget:
             outer, rounds = Outer(laplace, mode), min(FIRST_RUN + len(values), budget - len(values))
-            climb, own = climb_from_host(
+            summit = climb_from_host(
                 outer.evaluate, outer.start, outer.longest_steps, TOLERANCE, rounds
             )
-            mode, status = outer.modes.get(climb.point.tobytes(), mode), Status(int(climb.status))
-            values += own
-            bar.update(len(own))
+            mode, status = summit.found or mode, summit.status
+            values += summit.values
+            bar.update(len(summit.values))
     status = Status.OUT_OF_EVALUATIONS if status == Status.RUNNING else status
     return mode, status, np.maximum.accumulate(values)

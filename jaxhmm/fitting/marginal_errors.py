@@ -28,10 +28,10 @@ def marginal_axes(
     outer = Outer(laplace, first)
 
     def at(z: np.ndarray) -> np.ndarray:
-        gradient = outer.evaluate(z).gradient
-        if (mode := outer.modes.get(z.tobytes())) is None:
+        evaluation, mode = outer.evaluate(z)
+        if mode is None:
             raise ValueError("The marginal likelihood is not finite beside the estimates.")
-        return np.r_[gradient, mode.point, mode.log_sds]
+        return np.r_[evaluation.gradient, mode.point, mode.log_sds]
 
     size, centre = len(outer.start), at(outer.start)
     changes = np.array([at(outer.start + step) - centre for step in STEP * np.eye(size)]) / STEP

@@ -44,10 +44,8 @@ class Outer:
         self.longest_steps = np.r_[
             np.where(self._is_whitened, LONGEST_STEP, longest), np.ones(len(sizes))
         ]
-        self.modes: dict[bytes, Mode] = {}
-        """By the bytes of the coordinates that were evaluated."""
 
-    def evaluate(self, z: np.ndarray) -> Evaluation:
+    def evaluate(self, z: np.ndarray) -> tuple[Evaluation, Mode | None]:
         laplace, places, near = self._laplace, self._laplace.places, self._best[1]
         steps, widths = np.split(z, [len(self._axes)])
         start, sds = near.point.copy(), np.hypot(np.sinh(widths), LOWEST_SD)
@@ -55,9 +53,8 @@ class Outer:
         start[places.inner] += self._follows @ (start - near.point)[places.outer]
         mode = laplace.mode(start, np.log(self._units * sds), near)
         if mode is None:
-            return Evaluation(np.float64(-np.inf), 0 * z, 0 * z + 1, 0 * z)
+            return Evaluation(np.float64(-np.inf), 0 * z, 0 * z + 1, 0 * z), None
         value, by_outer, by_log_sds = laplace.marginal(mode)
-        self.modes[z.tobytes()] = mode
         self._best = max(self._best, (value, mode), key=lambda pair: pair[0])
 
         # For normal data, twice the sum of these shares' squares is the information on a log-sd.
@@ -74,7 +71,7 @@ class Outer:
         curvature = np.r_[np.where(self._is_whitened, 1, curvature), on_sds]
         curvature = np.maximum(curvature, np.abs(gradient) / self.longest_steps) + LEAST_CURVATURE
         escape = np.r_[np.where(self._is_whitened, 0, escape), jumps]
-        return Evaluation(np.float64(value), gradient, curvature, escape)
+        return Evaluation(np.float64(value), gradient, curvature, escape), mode
 
     def degrees_of_freedom(self) -> np.ndarray:
         """Of each sd's coefficients at the first mode, beyond what the outer ones could do."""

@@ -1,6 +1,7 @@
 """L-BFGS for a function that cannot be traced, such as one with a search inside it."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,18 +12,30 @@ from jaxhmm.optimizers.objective import Evaluation, Status
 _advance = jax.jit(lbfgs._advance)
 
 
+class Summit(NamedTuple):
+    status: Status
+    at_point: Evaluation
+    found: Any
+    """What the function gave there beside its evaluation; None if it was nowhere finite."""
+    values: list[float]
+    """Of each round."""
+
+
 def climb_from_host(
-    evaluate: Callable[[np.ndarray], Evaluation],
+    evaluate: Callable[[np.ndarray], tuple[Evaluation, Any]],
     point: np.ndarray,
     longest: np.ndarray,
     tolerance: float,
     rounds: int,
-) -> tuple[lbfgs.Climb, list[float]]:
-    """Maximise in float64, for at most this many rounds. Also give each round's value."""
+) -> Summit:
+    """Maximise in float64, for at most this many rounds."""
     with jax.enable_x64(True):
-        climb, values = lbfgs.begin(point), []
+        climb, found, values = lbfgs.begin(point), None, []
         while len(values) < rounds and climb.status == Status.RUNNING:
-            at_trial = evaluate(np.asarray(climb.trial))
+            at_trial, own = evaluate(np.asarray(climb.trial))
             values.append(float(at_trial.value))
             climb = jax.tree.map(np.asarray, _advance(climb, at_trial, longest, tolerance))
-    return climb, values
+            is_accepted = at_trial.value > -np.inf and at_trial.value == climb.at_point.value
+            if is_accepted and np.array_equal(at_trial.gradient, climb.at_point.gradient):
+                found = own
+    return Summit(Status(int(climb.status)), climb.at_point, found, values)
