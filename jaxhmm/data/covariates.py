@@ -1,5 +1,6 @@
 """The columns that parameters depend on: their lags, and what to do where one is missing."""
 
+import dataclasses
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +17,7 @@ LAG = re.compile(
     r"(?<![\w.`])lag\(\s*(?:`([^`]+)`|([\w.]+))\s*(?:,\s*(?:offset\s*=\s*)?(\d+)\s*)?\)"
 )
 _LAGGED = re.compile(r"lag\((.+), (\d+)\)")
+_LEAD_IN = "lead in"
 
 
 def name_lags(formula: str) -> str:
@@ -28,10 +30,22 @@ def split_lag(table: Table, name: str) -> tuple[str, int]:
     return (name, 0) if match is None else (match[1], int(match[2]))
 
 
-def _lagged(table: Table, values: Any, lag: int) -> Any:
+def lead_in(table: Table) -> int:
+    """How many first rows of each sequence are conditioned on, for the lags of the states."""
+    return table.options.get(_LEAD_IN, 0)
+
+
+def with_lead_in(table: Table, n_rows: int) -> Table:
+    """A table whose lags repeat a sequence's first value before its start."""
+    return dataclasses.replace(table, options={**table.options, _LEAD_IN: n_rows})
+
+
+def lagged(table: Table, values: Any, lag: int) -> Any:
     if not lag:
         return values
     xp, axis = namespace(values), len(table.shape) - 1
+    if lead_in(table):
+        return xp.take(values, np.arange(table.shape[-1]) - np.minimum(table.position, lag), axis)
     has_lag = to_rank(table.position >= lag, values.ndim - axis)
     return xp.where(has_lag, xp.roll(values, lag, axis), np.nan)
 
@@ -58,30 +72,32 @@ def _filled(table: Table, column: str, values: Any, is_factor: bool) -> Any:
     return np.where(is_known, flat, filled).reshape(values.shape)
 
 
+def as_variable(table: Table, name: str, values: Any, is_factor: bool) -> Any:
+    """From the values of its column."""
+    column, lag = split_lag(table, name)
+    return lagged(table, _filled(table, column, values, is_factor), lag)
+
+
 def numbers(table: Table, name: str) -> Any:
     """A numeric covariate, with NaN where it stays missing."""
-    column, lag = split_lag(table, name)
-    return _lagged(table, _filled(table, column, table.numbers(column), False), lag)
+    return as_variable(table, name, table.numbers(split_lag(table, name)[0]), False)
 
 
 def factor(table: Table, name: str) -> tuple[np.ndarray, list[Any]]:
     """A factor's places among its labels, with NaN where it stays missing, and the labels."""
-    column, lag = split_lag(table, name)
-    codes, labels = as_labels(table.cells(column))
-    places = _filled(table, column, np.where(codes < 0, np.nan, codes), True)
-    return _lagged(table, places, lag), labels
+    codes, labels = as_labels(table.cells(split_lag(table, name)[0]))
+    return as_variable(table, name, np.where(codes < 0, np.nan, codes), True), labels
 
 
 def skipped_rows(table: Table, values: dict[str, Any], observed: Iterable[str]) -> Any:
     """The rows whose observation is conditioned on, or skipped, for want of these covariates."""
     skips_all = table.options.get("missing_covariates") == "skip_observation"
-    skipped = np.False_
+    n_first = max([lead_in(table), *(split_lag(table, name)[1] for name in values)])
+    skipped = np.broadcast_to(table.position < n_first, table.shape) if n_first else np.False_
     for name, column in values.items():
         source, lag = split_lag(table, name)
         if skips_all or (lag and source in observed):
             skipped = skipped | table.any_in_row(namespace(column).isnan(column))
-        elif lag:
-            skipped = skipped | np.broadcast_to(table.position < lag, table.shape)
     return skipped
 
 
@@ -110,7 +126,7 @@ def check_present(table: Table, name: str, values: Any, used: Any) -> None:
 
 
 def refuse_own_lags(table: Table, inputs: Iterable[str], observed: Iterable[str]) -> None:
-    """A simulation draws all rows at once, so none can depend on what it draws."""
+    """For a model that draws all rows at once, so that none can depend on what it draws."""
     for name in sorted({split_lag(table, name)[0] for name in inputs} & set(observed)):
         raise ValueError(f"The model cannot be simulated, as it has its own {name!r} as an input.")
 

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxhmm.host import namespace
+
 
 def cosinor(x: Any, period: float) -> dict[str, Any]:
     """One harmonic."""
-    angle = 2 * np.pi * np.asarray(x) / period
-    return {"cos": np.cos(angle), "sin": np.sin(angle)}
+    xp = namespace(x)
+    angle = 2 * np.pi * xp.asarray(x) / period
+    return {"cos": xp.cos(angle), "sin": xp.sin(angle)}
 
 
 def cyclic(x: Any, period: float, df: int = 4) -> dict[str, Any]:

@@ -98,7 +98,7 @@ def _with_covariates(
     family: AbstractDistribution, table: Table, x: Any, observed: set[str]
 ) -> tuple[AbstractDistribution, Any, Covariates]:
     reads = {p.name: p.read(table) for p in parameters_of(family) if p.effects}
-    if not reads:
+    if not reads and not covariates.lead_in(table):
         return family, x, {}
     values = {name: v for own in reads.values() for read in own for name, v in read.values.items()}
     skipped = covariates.skipped_rows(table, values, observed)

@@ -3,6 +3,7 @@
 import abc
 import functools
 import inspect
+from collections.abc import Collection
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -14,6 +15,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxhmm.data import Table, covariates
 from jaxhmm.data.design import Design
 from jaxhmm.data.formulas import parse
+from jaxhmm.data.recomputing import recomputed
 from jaxhmm.host import namespace, replace
 from jaxhmm.idioms import UNROLLED_STATES
 from jaxhmm.parameters.layout import Layout
@@ -46,6 +48,18 @@ class AbstractEffect(eqx.Module):
         """The effect once it has seen data, and an array with what it needs of each row."""
         stacked = replace(table, computed=read.values).stacked(self.inputs)
         return self, covariates.only_in(used, stacked)
+
+    @property
+    def factor_levels(self) -> dict[str, tuple[Any, ...]]:
+        """Of those of its inputs that are factors."""
+        return {}
+
+    def reencode(
+        self, encoded: Array, values: dict[str, Array], changed: Collection[str], link: Link
+    ) -> Array:
+        """Encoded rows in JAX at new values of its inputs, of which only some have `changed`."""
+        table = Table({}, len(encoded))
+        return self.encode(table, Read(values, {}), table.is_real, link)[1]
 
     def anonymous(self) -> Self:
         """Without the levels and knots of its data, so that other data share a compilation."""
@@ -127,6 +141,15 @@ class Regression(AbstractSlopes):
     def encode(self, table: Table, read: Read, used: Any, link: Link) -> tuple[Self, Any]:
         design, matrix = self.design.matrix(table, *read, used)
         return replace(self, design=design), matrix
+
+    @property
+    def factor_levels(self) -> dict[str, tuple[Any, ...]]:
+        return dict(self.design.levels)
+
+    def reencode(
+        self, encoded: Array, values: dict[str, Array], changed: Collection[str], link: Link
+    ) -> Array:
+        return recomputed(self.design, encoded, values, changed)
 
     def anonymous(self) -> Self:
         return replace(self, design=self.design.anonymous())

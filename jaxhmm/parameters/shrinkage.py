@@ -1,18 +1,19 @@
 """Coefficients that are drawn towards 0: those of smooths, random effects and spline densities."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxhmm.data import Table, covariates
 from jaxhmm.data.cells import renumber
 from jaxhmm.data.design import Design
 from jaxhmm.data.formulas import parse
 from jaxhmm.data.penalised import FEWEST_KNOTS, GroupTerm, SmoothTerm
+from jaxhmm.data.recomputing import recomputed
 from jaxhmm.data.splines import SplineBasis, learn_basis
 from jaxhmm.host import namespace, replace
 from jaxhmm.parameters.effects import AbstractSlopes, Learned, Read, add_rows, weighted_sum
@@ -101,6 +102,12 @@ class Smooth(AbstractShrunk):
         shrinkage = Shrinkage.unknown(stiffness, self.layout.n_free)
         return replace(self, basis=basis, shrinkage=shrinkage)
 
+    def reencode(
+        self, encoded: Array, values: dict[str, Array], changed: Collection[str], link: Link
+    ) -> Array:
+        assert self.basis is not None
+        return self.basis.at(recomputed(self.argument, encoded[:, :1], values, changed)[:, 0])
+
     def anonymous(self) -> Self:
         return replace(self, basis=None, argument=self.argument.anonymous())
 
@@ -155,6 +162,11 @@ class RandomEffect(AbstractShrunk):
             )
         shrinkage = Shrinkage.unknown(np.ones(len(levels)), self.layout.n_free)
         return replace(self, levels=levels, shrinkage=shrinkage)
+
+    def reencode(
+        self, encoded: Array, values: dict[str, Array], changed: Collection[str], link: Link
+    ) -> Array:
+        raise ValueError(f"A simulation cannot feed its own output into {self.term.label}.")
 
     def anonymous(self) -> Self:
         return replace(self, levels=tuple(range(len(self.levels or ()))))
