@@ -38,6 +38,7 @@ from jaxhmm.distributions import (
 from jaxhmm.fitting import Fit, Fits, Minibatch, compare, fit, fit_each, initialize, pool
 from jaxhmm.fitting.saving import load
 from jaxhmm.kernels.api import backward, forward, log_likelihood, sample_states, smooth, viterbi
+from jaxhmm.kernels.meshes import Sharded
 from jaxhmm.kernels.online import FilterState, forward_online
 from jaxhmm.kernels.rowwise import PerRow
 from jaxhmm.kernels.stationary import stationary
@@ -112,6 +113,7 @@ __all__ = [
     "Posterior",
     "SemiMarkovHMM",
     "SeparableStencil",
+    "Sharded",
     "Sparse",
     "Spline",
     "Stencil",

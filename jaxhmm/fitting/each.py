@@ -13,12 +13,14 @@ import numpy as np
 from jaxhmm.data import DataOptions, Sequences, Table
 from jaxhmm.data.ordering import as_list, check_ids, groups_of_sequences
 from jaxhmm.fitting.coordinates import covariate_extents
+from jaxhmm.fitting.hosts import spans_hosts
 from jaxhmm.fitting.objective import Penalty
 from jaxhmm.fitting.problem import Problem, Settings, on_host, read
 from jaxhmm.fitting.result import Fit, Rows
 from jaxhmm.fitting.search import METHODS, search
 from jaxhmm.fitting.summary import natural_values
 from jaxhmm.fitting.verdict import Verdicts
+from jaxhmm.kernels.meshes import Devices, as_mesh
 from jaxhmm.models import AbstractModel
 
 if TYPE_CHECKING:
@@ -87,6 +89,7 @@ def fit_each(
     dtype: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    devices: Devices | None = None,
     **options: Unpack[DataOptions],
 ) -> Fits:
     """Fit the model to each group of a table's rows `by` a column, or else to each sequence.
@@ -96,8 +99,14 @@ def fit_each(
     """
     if not isinstance(method, str) or method not in METHODS:
         raise ValueError(f'fit_each takes the method "lbfgs" or "em", not {method!r}.')
+    mesh = None if devices is None else as_mesh(devices)
+    if spans_hosts(mesh):
+        raise ValueError(
+            "fit_each takes the devices of one host. Let each host fit its own groups, on "
+            "jax.local_devices()."
+        )
     settings = Settings(
-        method, starts, seed, init, penalty, max_evaluations, dtype, checkpoint, progress
+        method, starts, seed, init, penalty, max_evaluations, dtype, checkpoint, progress, mesh
     )
     table = _read_groups(model, data, by, options)
     members = groups_of_sequences(table, by)

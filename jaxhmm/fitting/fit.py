@@ -8,6 +8,8 @@ from typing import Any, Literal, TypeVar, Unpack
 import optax
 
 from jaxhmm.data import DataOptions, Table
+from jaxhmm.fitting.distributed import fit_on_hosts
+from jaxhmm.fitting.hosts import spans_hosts
 from jaxhmm.fitting.marginal import fit_marginal
 from jaxhmm.fitting.minibatch import Minibatch, as_minibatch, fit_minibatches
 from jaxhmm.fitting.objective import Penalty
@@ -15,6 +17,7 @@ from jaxhmm.fitting.problem import Problem, Settings, read
 from jaxhmm.fitting.result import Fit, Rows
 from jaxhmm.fitting.search import search
 from jaxhmm.fitting.verdict import Verdicts
+from jaxhmm.kernels.meshes import Devices, as_mesh
 from jaxhmm.models import AbstractModel
 from jaxhmm.parameters.blocks import blocks_of
 
@@ -34,6 +37,7 @@ def fit(
     dtype: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    devices: Devices | None = None,
     **options: Unpack[DataOptions],
 ) -> Fit:
     """Find the parameters under which the data are most probable, given any priors.
@@ -50,12 +54,19 @@ def fit(
         dtype: `"float64"`, the default except on a TPU, or `"float32"`.
         checkpoint: A file that keeps the search's state. The same call again goes on from it.
         progress: Whether a long fit shows a progress bar.
+        devices: A `jax.sharding.Mesh` or a list such as `jax.devices()`, to share the work. If
+            they are of several hosts, each passes its own sequences as `data`.
     """
     minibatch = as_minibatch(method, data)
+    mesh = None if devices is None else as_mesh(devices)
     settings = Settings(
-        method, starts, seed, init, penalty, max_evaluations, dtype, checkpoint, progress
+        method, starts, seed, init, penalty, max_evaluations, dtype, checkpoint, progress, mesh
     )
-    if minibatch is not None:
+    if minibatch is not None and mesh is not None:
+        raise ValueError('devices needs the method "lbfgs" or "em". Minibatches run on one device.')
+    if spans_hosts(mesh):
+        result = fit_on_hosts(model, read(model, data, options), settings)
+    elif minibatch is not None:
         result = fit_minibatches(model, data, options, settings, minibatch)
     else:
         result = _fit_table(model, read(model, data, options), settings)

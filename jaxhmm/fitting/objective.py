@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree
 
 from jaxhmm.data import Sequences
@@ -89,7 +90,13 @@ class Likelihood(AbstractObjective):
         self.data = self.observed_shares = self.tolerance = self.key = None  # pyright: ignore[reportAttributeAccessIssue]
 
     def on(
-        self, data: Sequences, ends: np.ndarray, tolerance: float, share: float = 1.0, span: int = 1
+        self,
+        data: Sequences,
+        ends: np.ndarray,
+        tolerance: float,
+        share: float = 1.0,
+        span: int = 1,
+        mesh: Mesh | None = None,
     ) -> Self:
         """The objective on packed data sets, which `Datasets` describes.
 
@@ -107,7 +114,7 @@ class Likelihood(AbstractObjective):
         # A gradient summed over n values cannot be brought closer to 0 than their rounding.
         tolerances = tolerance + sum(counts) * (16 * float(np.finfo(dtype).eps)) ** 2
         model = cast_to(np.float64, self.coordinates.template)
-        datasets = Datasets(model.precomputed(data), ends, dtype, span)
+        datasets = Datasets(model.precomputed(data), ends, dtype, span, mesh)
         shares, tolerances, weight = cast_to(dtype, (shares, tolerances, np.array(float(share))))
         return replace(
             self, data=datasets, observed_shares=shares, tolerance=tolerances, outside_weight=weight

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxhmm.data import DataOptions, Sequences, Table
 from jaxhmm.fitting.coordinates import Coordinates
@@ -41,6 +42,7 @@ class Settings:
     dtype: Any = None
     checkpoint: str | os.PathLike[str] | None = None
     progress: bool = True
+    devices: Mesh | None = None
 
     def __post_init__(self) -> None:
         check_count("max_evaluations", self.max_evaluations)
@@ -56,7 +58,8 @@ class Settings:
 
     @property
     def precision(self) -> np.dtype:
-        return np.dtype(self.dtype or ("float32" if jax.default_backend() == "tpu" else "float64"))
+        platform = self.devices.devices[0].platform if self.devices else jax.default_backend()
+        return np.dtype(self.dtype or ("float32" if platform == "tpu" else "float64"))
 
 
 def read(model: AbstractModel, data: Any, options: DataOptions, packed: bool = True) -> Table:
@@ -139,7 +142,7 @@ class Problem:
         """In float64, and out of the reach of later changes to the user's arrays."""
         if self.model.merges_sequences:  # such a model's encoded rows are its own copies
             return self.data.in_float64()
-        if self.settings.precision != np.float64:
+        if self.settings.precision != np.float64 or self.settings.devices is not None:
             return self.data.map_rows(lambda x: np.array(x, np.float64))
         observations, covariates = self.objective.datasets.rows
         values = tuple(own[0] if isinstance(own, tuple) else own for own in observations)

@@ -4,9 +4,12 @@ import jax
 import numpy as np
 
 from jaxhmm.data import Sequences
-from jaxhmm.fitting.problem import Problem
+from jaxhmm.fitting.hosts import from_each_host, from_first_host, spans_hosts
+from jaxhmm.fitting.objective import Likelihood
+from jaxhmm.fitting.problem import TOLERANCE, Problem
 from jaxhmm.fitting.samples import subsample
 from jaxhmm.fitting.stage import Stage, ranking
+from jaxhmm.host import replace
 from jaxhmm.models import HMM
 from jaxhmm.optimizers.checkpoint import Checkpoint
 from jaxhmm.optimizers.multistart import AGREEMENT, Optima
@@ -29,15 +32,18 @@ def search(problem: Problem) -> Optima:
     problem.check_has_parameters()
     starts, budget = problem.starts, problem.settings.max_evaluations
     checkpoint = problem.checkpoint(problem.settings.method)
-    final = Stage("Fitting", problem, problem.data, problem.ends, problem.objective, checkpoint)
+    final = Stage("Fitting", problem, problem.data, problem.ends, _on_all(problem), checkpoint)
     sample = _screening_sample(problem) if starts.shape[1] == 1 and len(starts) > 1 else None
-    if sample is None:
+    mesh = problem.settings.devices
+    if from_each_host(mesh, sample is None).any() or sample is None:
         return final.maximise(starts, budget)
 
     share = sample.n_observations / problem.n_observations[0]
     # Padded like one long sequence, the sample shares its compilation. Padding is skipped.
-    span = problem.data.n_rows if len(problem.data.lengths) == 1 else 1
+    span = problem.data.n_rows if len(problem.data.lengths) == 1 and mesh is None else 1
     screened = screening(problem, sample, share, checkpoint, span).maximise(starts, budget)
+    agreed = from_first_host(mesh, screened._replace(histories=()))  # whose lengths differ
+    screened = agreed._replace(histories=screened.histories)
     leaders, followed = _distinct(screened)
     is_finalist = screened.values[leaders] >= screened.values[leaders[0]] - FINALIST_MARGIN
     is_finalist &= np.arange(len(leaders)) < FINALISTS
@@ -45,6 +51,19 @@ def search(problem: Problem) -> Optima:
     ended = final.maximise(points[:, None], np.where(is_finalist, budget, 1))
     ended.statuses[~is_finalist & (ended.statuses != Status.COLLAPSED)] = Status.SCREENED_OUT
     return Optima(*(x[followed] for x in ended))
+
+
+def _on_all(problem: Problem) -> Likelihood:
+    """Several devices share out the starts of a small problem, and the data of a large one."""
+    mesh, (n_starts, n_datasets, _) = problem.settings.devices, problem.starts.shape
+    is_large = problem.data.n_rows >= SHORTEST_SCREENED or n_starts == 1 or spans_hosts(mesh)
+    if mesh is None or mesh.size == 1 or n_datasets > 1 or not is_large:
+        return problem.objective
+    n_hosts = jax.process_count() if spans_hosts(mesh) else 1
+    with jax.enable_x64(problem.settings.precision == np.float64):
+        own = problem.likelihood.on(problem.data, problem.ends, TOLERANCE / n_hosts, mesh=mesh)
+    shares, tolerances = from_each_host(mesh, (own.observed_shares, own.tolerance))
+    return replace(own, observed_shares=shares.mean(0), tolerance=tolerances.sum(0))
 
 
 def screening(

@@ -9,15 +9,21 @@ from tqdm.auto import tqdm
 
 from jaxhmm.data import Sequences
 from jaxhmm.fitting.collapse import CollapseCheck
+from jaxhmm.fitting.datasets import bucket
 from jaxhmm.fitting.expectation import Expectation, exact_streams
+from jaxhmm.fitting.hosts import from_each_host, spans_hosts
 from jaxhmm.fitting.objective import Likelihood
 from jaxhmm.fitting.probing import measure_curvature
 from jaxhmm.fitting.problem import Problem
 from jaxhmm.host import replace
+from jaxhmm.kernels.meshes import Aligned
+from jaxhmm.kernels.plan import Schedule
+from jaxhmm.kernels.platforms import budget_of, expected_budget
 from jaxhmm.optimizers import em, lbfgs
 from jaxhmm.optimizers.checkpoint import Checkpoint
 from jaxhmm.optimizers.multistart import AGREEMENT, Optima, Pool, Tasks
 from jaxhmm.optimizers.objective import AbstractObjective, Status
+from jaxhmm.optimizers.rounds import Placement
 
 PROGRESS_DELAY = 3.0  # seconds; a quick fit stays quiet
 
@@ -25,6 +31,7 @@ LANES, MOST_TEAMS = (1, 8, 64), 8
 LONGEST_UNCHUNKED = 2**12  # beside other starts; its few chunks would not repay their compilation
 LONGEST_SHARING = 2**16  # rows; a longer sequence, like a batch, fills the lanes by itself
 WORK_PER_ROUND = 2**21  # rows times states, in all lanes
+MOST_ACCELERATED_LANES, ACCELERATED_WORK = 2**12, 2**26
 WORK_PER_TURN, MOST_ROUNDS = 2**22, 5
 
 QUORUM = 3
@@ -117,9 +124,9 @@ class Stage:
             )
 
     def _objective(self, pool: Pool, curvature: np.ndarray | None) -> AbstractObjective:
-        is_short = pool.lanes > 1 and self.likelihood.datasets.span <= LONGEST_UNCHUNKED
-        schedule = "sequential" if is_short else "auto"
-        likelihood = replace(self.likelihood, schedule=schedule, measured_curvature=curvature)
+        likelihood = replace(
+            self.likelihood, schedule=self._schedule(pool), measured_curvature=curvature
+        )
         if pool.step is em.step:
             return Expectation(likelihood, exact_streams(self.problem.model, self.data))
         return likelihood
@@ -128,28 +135,60 @@ class Stage:
     def _quorum(self) -> int | None:
         return QUORUM if self.problem.settings.starts is None and len(self.ends) > 2 else None
 
+    @property
+    def _placement(self) -> Placement:
+        if (mesh := self.likelihood.datasets.mesh) is not None:
+            return Placement(mesh, shares_data=True)
+        devices = self.problem.settings.devices
+        return Placement(None if spans_hosts(devices) else devices)
+
+    @property
+    def _is_on_cpu(self) -> bool:
+        mesh = self._placement.mesh
+        return (expected_budget() if mesh is None else budget_of(mesh.devices[0].platform)).is_cpu
+
+    def _schedule(self, pool: Pool) -> Schedule:
+        datasets = self.likelihood.datasets
+        if datasets.mesh is not None:
+            return Aligned(datasets.mesh)
+        is_short = pool.lanes > pool.placement.width and datasets.span <= LONGEST_UNCHUNKED
+        return "sequential" if is_short and self._is_on_cpu else "auto"
+
+    def _lanes(self, n_tasks: int, work: int) -> int:
+        """On each device: enough to fill its vector registers, but so few that they seldom idle."""
+        datasets = self.likelihood.datasets
+        if datasets.mesh is not None or self.problem.model.networks:
+            return 1
+        if not self._is_on_cpu:  # lanes of several sequences each would run one after another
+            most = min(MOST_ACCELERATED_LANES, ACCELERATED_WORK // bucket(work))
+            return max(1, min(bucket(n_tasks), most)) if datasets.n_sequences == 1 else 1
+        if n_tasks < 3 or datasets.n_sequences >= 8 or datasets.span > LONGEST_SHARING:
+            return 1
+        wanted = 8 if n_tasks < 512 else 64
+        return max(n for n in LANES if n == 1 or (n <= wanted and n * work <= WORK_PER_ROUND))
+
     def _pool(self, n_tasks: int) -> Pool:
-        """With lanes that fill the vector registers, but are seldom idle."""
-        problem, datasets = self.problem, self.likelihood.datasets
-        work = datasets.span * problem.model.n_states
-        wanted = 1 if n_tasks < 3 else 8 if n_tasks < 512 else 64
-        if datasets.n_sequences >= 8 or datasets.span > LONGEST_SHARING or problem.model.networks:
-            wanted = 1
-        lanes = max(n for n in LANES if n == 1 or (n <= wanted and n * work <= WORK_PER_ROUND))
-        is_large = (
-            np.diff(self.data.row_bounds()[self.ends]).max() * problem.model.n_states
-            > WORK_PER_ROUND
-        )
-        teams = 1 if is_large else MOST_TEAMS  # XLA spreads a large round over the cores itself
+        problem, placement = self.problem, self._placement
+        work = self.likelihood.datasets.span * problem.model.n_states
+        lanes = self._lanes(-(-n_tasks // placement.width), work)
+        # XLA spreads a large round over the cores itself, and other devices need no threads.
+        longest = np.diff(self.data.row_bounds()[self.ends]).max()
+        is_small = longest * problem.model.n_states <= WORK_PER_ROUND
+        teams = MOST_TEAMS if is_small and self._is_on_cpu and placement.mesh is None else 1
         rounds = int(np.clip(WORK_PER_TURN // (lanes * work), 1, MOST_ROUNDS))
-        collapsed = CollapseCheck(
+        check = CollapseCheck(
             problem.coordinates, self.data, self.ends, problem.settings.penalty is not None
         )
+
+        def has_collapsed(*starts: np.ndarray) -> np.ndarray:
+            return from_each_host(placement.mesh, check(*starts)).any(0)
+
         return Pool(
             em.step if problem.settings.method == "em" else lbfgs.step,
-            lanes,
+            lanes * placement.width,
             teams,
-            rounds,
-            collapsed,
+            rounds if self._is_on_cpu else MOST_ROUNDS,
+            has_collapsed,
             self._quorum,
+            placement,
         )
