@@ -11,7 +11,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from benchmarks.cells import Cell
-from jaxhmm.plot.series import STATE_COLOURS
+from jaxhmm.plot.style import STATE_COLOURS
 
 Row = dict[str, Any]
 

@@ -14,7 +14,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import jaxhmm as jh
-from jaxhmm.plot import decoded_series
+
+STATES = ["resting", "minimal activity", "moderate activity", "flying"]
 
 
 def read_column(file: Path, column: str) -> pd.Series:
@@ -32,6 +33,31 @@ def read_column(file: Path, column: str) -> pd.Series:
     return table.replace(r"^\s*$", np.nan, regex=True).dropna(how="all")[column]
 
 
+def report(fits: dict[int, jh.Fit], fit: jh.Fit) -> None:
+    agreement = np.mean(fit.local_decoding() == fit.viterbi())
+    shares = " / ".join(f"{share:.0%}" for share in fit.time_in_states()["viterbi"])
+    stays = fit.dwell_times().groupby("state", sort=False)["length"].agg(["count", "median", "max"])
+    print(f"Models by their number of states:\n{jh.compare(fits).round(3).to_string()}")
+    print(f"\n{fit}\n\n{fit.estimates().to_string(float_format='{:.4g}'.format, na_rep='')}")
+    print(f"\nTime in each state: {shares}")
+    print(f"Local and global decoding agree on {agreement:.1%} of the rows.")
+    print(f"\nStays in each state, in seconds:\n{stays.reindex(STATES).dropna()}")
+
+
+def draw(fit: jh.Fit) -> Figure:
+    figure = Figure(figsize=(12, 11), layout="constrained")
+    top, bottom = figure.subfigures(2, height_ratios=[1, 2])
+    fit.plot.states(log=True, ax=top.subplots()).set(xlabel="second", title="Decoded activity")
+    axes = iter(bottom.subplots(3, 2).flat)
+    fit.plot.densities(log=True, ax=next(axes)).set_title("State-dependent distributions")
+    fit.plot.starts(ax=next(axes)).set_title("Starts of the search")
+    fit.plot.residuals_qq(ax=next(axes)).set_title("Pseudo-residuals")
+    fit.plot.residuals_acf(ax=next(axes)).set_title("Pseudo-residuals, one step ahead")
+    fit.plot.check("quantiles", ax=next(axes)).set(yscale="log", title="Simulated quantiles")
+    fit.plot.check("acf", ax=next(axes)).set_title("Simulated autocorrelation")
+    return figure
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -44,27 +70,17 @@ def main() -> None:
         parser.error(f"give the path of the data file.\n\n{__doc__}")
 
     try:
-        x = read_column(options.file, options.column)
-        fits = {n: jh.fit(jh.HMM(n, jh.Gamma(), initial="stationary"), x) for n in (2, 3, 4)}
+        table = {"VDBA": read_column(options.file, options.column)}
+        models = {n: jh.HMM(n, {"VDBA": jh.Gamma()}, initial="stationary") for n in (2, 3, 4)}
+        fits = {n: jh.fit(model, table) for n, model in models.items()}
     except ValueError as error:
         raise SystemExit(f"{options.file}: {error}") from None
 
-    print("states  parameters  log-likelihood         AIC         BIC")
-    for n, fit in fits.items():
-        print(f"{n:6}{fit.n_params:12}{fit.log_likelihood:16.3f}{fit.aic:12.1f}{fit.bic:12.1f}")
-    fit = fits[4]
-    states = fit.viterbi()
-    shares = " / ".join(f"{share:.0%}" for share in np.bincount(states, minlength=4) / len(states))
-    agreement = np.mean(fit.state_probs().argmax(axis=1) == states)
-    print(f"\n{fit}\n\nTime in each state: {shares}")
-    print(f"Local and global decoding agree on {agreement:.1%} of the rows.")
-
-    figure = Figure(figsize=(9, 3), layout="constrained")
-    ax = decoded_series(pd.to_numeric(x), states, figure.subplots())
-    ax.set(title="A caracara's activity, decoded", xlabel="second", ylabel="VDBA", yscale="log")
+    fit = fits[4].relabel(names=STATES)  # the states come in the order of their means
+    report(fits, fit)
     options.picture.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(options.picture, dpi=120)
-    print(f"Saved {options.picture}")
+    draw(fit).savefig(options.picture, dpi=110)
+    print(f"\nSaved {options.picture}")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from jaxhmm.fitting.stage import PROGRESS_DELAY
 from jaxhmm.host import optional_module
 from jaxhmm.models import AbstractModel
 from jaxhmm.models.base import check_count
+from jaxhmm.parameters.blocks import blocks_of
 
 FEWEST_DRAWS = 4  # R-hat halves each chain
 
@@ -59,6 +60,8 @@ def sample_posterior(
     )
     fit = _as_fit(start, data, options, seed, progress)
     sequences = fit._read(None, {}).sequences
+    for block in blocks_of(fit.model):
+        raise ValueError(f"A smooth or random effect, here {block.term}, cannot be sampled.")
     space = Space(fit.model, sequences)
     bar = tqdm(
         desc="NUTS", total=warmup + draws, delay=PROGRESS_DELAY, leave=False, disable=not progress

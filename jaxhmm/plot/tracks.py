@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxhmm.data.cells import as_labels
-from jaxhmm.plot.series import STATE_COLOURS
+from jaxhmm.plot import style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,18 +45,20 @@ def decoded_track(
     steps = np.stack([places[:-1], places[1:]], 1)
     is_step = (codes[:-1] == codes[1:]) & np.isfinite(steps).all((1, 2))
 
+    n_states = len(state_names or ()) or int(states.max(initial=0)) + 1
+    colours, labels = style.state_colours(n_states), style.state_labels(n_states, state_names)
+    entries = []
     for state in np.unique(states[states >= 0]):
-        colour = STATE_COLOURS[state % len(STATE_COLOURS)]
+        colour = colours[state]
         own = steps[is_step & (states[:-1] == state)]
-        ax.add_collection(LineCollection(list(own), colors=colour, linewidths=0.8))
-        label = state_names[state] if state_names else f"state {state}"
+        ax.add_collection(LineCollection(list(own), colors=[colour], linewidths=0.8))
         # The first states have the shortest steps, so that the others would hide them.
-        style = {"color": colour, "markersize": 3, "zorder": 2 + 1 / (1 + state)}
-        ax.plot(*places[states == state].T, ".", label=label, **style)
+        look = {"color": colour, "markersize": 3, "zorder": 2 + 1 / (1 + state)}
+        entries.append((*ax.plot(*places[states == state].T, ".", **look), labels[state]))
     stretch = 1 / np.cos(np.radians(np.nanmean(places[:, 1]))) if degrees else 1
     ax.set_aspect(stretch, adjustable="datalim")
     ax.locator_params(nbins=5)
     ax.ticklabel_format(style="plain", useOffset=False)
     ax.set(xlabel="longitude" if degrees else "x", ylabel="latitude" if degrees else "y")
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, markerscale=3)
+    style.add_legend(ax, entries, markerscale=3)
     return ax

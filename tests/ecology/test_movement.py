@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxhmm as jh
 from jaxhmm import ecology, plot
-from jaxhmm.plot.series import STATE_COLOURS
+from jaxhmm.plot.style import STATE_COLOURS
 
 NAN, QUARTER = np.nan, np.pi / 2
 

@@ -63,7 +63,7 @@ def on_operator(operator):
 MODELS = {
     "plain": lambda: jh.HMM(2, jh.Normal([0, 2], 1), MOVES, [0.5, 0.5]),
     "families": every_family,
-    "shrunk": lambda: jh.HMM(2, {"x": jh.Normal("~ s(depth) + re(animal)"), "y": jh.Spline()}),
+    "shrunk": lambda: jh.HMM(2, {"x": jh.Normal("~ s(depth) + re(animal)")}),
     "sparse": lambda: on_operator(jh.Sparse([0.5, 0.5, 1], [0, 0, 1], [0, 1, 0], 2)),
     "banded": lambda: on_operator(jh.Banded(np.full((4, 3), 1 / 3), (-1, 0, 1))),
     "stencil": lambda: on_operator(
