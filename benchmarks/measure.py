@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 ROUNDS = 9
 SLOW = 0.3  # seconds; a call this slow is timed three times only
@@ -33,6 +33,20 @@ def _seconds(call: Callable[[], Any], repeats: int = 1) -> float:
     for _ in range(repeats):
         call()
     return (time.perf_counter() - start) / repeats
+
+
+class Timing(NamedTuple):
+    first: float
+    warm: float
+    peak_mb: float
+    """Of the warm call."""
+
+
+def first_and_warm(call: Callable[[], Any]) -> Timing:
+    """In seconds. A quick warm call is the median of several."""
+    first, (warm, peak) = _seconds(call), with_peak(lambda: _seconds(call))
+    others = [_seconds(call) for _ in range(4 * (warm < SLOW))]
+    return Timing(first, statistics.median([warm, *others]), peak)
 
 
 def race(calls: dict[str, Callable[[], Any]]) -> tuple[dict[str, dict[str, float]], dict[str, Any]]:

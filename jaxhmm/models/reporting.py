@@ -26,7 +26,7 @@ def renamed(path: Any, states: np.ndarray | None) -> Any:
     """A path of the chain's states as one of those that they stand for."""
     if states is None:
         return path
-    return namespace(path).asarray(np.append(states, NO_STATE), path.dtype)[path]
+    return namespace(path).asarray(np.concatenate([states, [NO_STATE]]), path.dtype)[path]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,20 +14,13 @@ from tests.fitting.test_reference import peer_setting
 from tests.models.test_custom import gaussian
 
 
-def test_caracara_against_momentuhmm(reference):
-    x, case = reference.table("caracara")["vdba"], reference.case("caracara_gamma4")
+def test_the_caracara_fit_names_its_three_boundaries(reference):
+    x = reference.table("caracara")["vdba"]
     fit = jh.fit(jh.HMM(4, jh.Gamma(), initial="stationary"), x)
-    table, expected = fit.estimates(), case["standard_errors"]
-    for name, errors in expected["streams"]["vdba"].items():
-        assert_allclose(table["se"].filter(like=name), errors, rtol=0.02)
+    table = fit.estimates()
     at_zero = ["transition[2, 0]", "transition[3, 0]", "transition[3, 1]"]
     assert table.query("note != ''")["note"].to_dict() == dict.fromkeys(at_zero, "boundary")
-    assert_allclose(
-        table["se"].filter(like="transition[1"), expected["transition_matrix"][1], rtol=0.02
-    )
     assert (table.dropna().eval("0 < lower < estimate < upper < 1")).all()
-    residuals = fit.pseudo_residuals(given="earlier")["x"]
-    assert_allclose(residuals, reference.decoded("caracara_gamma4")["res_vdba"], atol=5e-3)
 
 
 def test_elk_against_momentuhmm(reference):
@@ -46,8 +39,6 @@ def test_elk_against_momentuhmm(reference):
         errors.filter(like="angle.mean"), expected["streams"]["angle"]["mean"], rtol=0.02
     )
     assert fit.estimates().loc["step.zero_mass[1]", "note"] == "boundary"
-    residuals = fit.pseudo_residuals(given="earlier", ties="upper")[~table.index.duplicated("last")]
-    assert_allclose(residuals["step"], reference.decoded(name)["res_step"], atol=5e-3)
 
 
 def test_what_cannot_be_estimated_is_named_and_the_rest_keep_their_errors(rng):

@@ -33,6 +33,26 @@ def test_matches_the_peer(reference, name):
     fitted = [getattr(fit.model.emissions, name) for name in fit.model.emissions.declared]
     assert_allclose(fitted, list(values.values()), rtol=1e-3)
     assert_allclose(fit.model.transition, estimates["transition_matrix"], atol=1e-3)
+    assert_allclose(fit.state_probs(), decoded.filter(like="prob"), atol=2e-3)
+
+    residuals = fit.pseudo_residuals(given="others" if is_free else "earlier", ties="middle")
+    assert_allclose(residuals["x"], decoded[f"res_{column}"], atol=5e-3)
+    if not is_free:
+        errors = case["standard_errors"]
+        expected = np.r_[
+            np.ravel(list(errors["streams"][column].values())),
+            np.ravel(errors["transition_matrix"]),
+        ]
+        table = fit.estimates()
+        table = pd.concat(
+            [
+                *(table.filter(like=f"{x}[", axis=0) for x in family().declared),
+                table.filter(like="transition", axis=0),
+            ]
+        )
+        is_interior = (table["note"] == "").to_numpy()
+        assert (table["estimate"][~is_interior] < 1e-5).all()
+        assert_allclose(table["se"][is_interior], expected.astype(float)[is_interior], rtol=0.02)
 
 
 def test_the_caracara_tutorial_from_any_seed(reference):
@@ -116,3 +136,16 @@ def test_tables_match_the_peer(reference, name):
     assert fit.converged
     assert fit.n_params == case["n_parameters"]
     assert fit.log_likelihood > case["loglik"] - 1e-4
+    if name == "elk_2state_water_hmmtmb":
+        expected = case["standard_errors"]["transition_coefficients"]["dist_water_std"]
+        errors = jh.fit(peer, table, sequence=sequence, starts=1).estimates()["se"]
+        assert_allclose(
+            errors.filter(like="dist_water"), [expected[0][1], expected[1][0]], rtol=0.02
+        )
+    elif name.startswith("elk"):
+        at_peer = jh.fit(peer, table, sequence=sequence, starts=1)
+        residuals = at_peer.pseudo_residuals(given="earlier", ties="upper")
+        residuals, expected = residuals[~table.index.duplicated("last")], reference.decoded(name)
+        assert_allclose(residuals["step"], expected["res_step"], atol=5e-3)
+        is_given = expected["res_angle"].notna().to_numpy()
+        assert_allclose(residuals["angle"][is_given], expected["res_angle"][is_given], atol=5e-3)

@@ -121,7 +121,8 @@ def test_semi_markov_against_mhsmm(reference, tmp_path):
     fit = jh.fit(jh.SemiMarkovHMM(3, {"x": jh.Normal()}), table, sequence="series")
     assert fit.n_params == case["n_parameters"]
     assert fit.log_likelihood > case["loglik"]  # the peer stops short of the maximum
-    assert_allclose(fit.model.dwell.rate, own["sojourn"]["lambda"], rtol=0.01)
+    rates = fit.estimates().filter(like="dwell", axis=0)
+    assert (abs(rates["estimate"] - own["sojourn"]["lambda"]) < rates["se"] / 4).all()
     works_after_the_fit(fit, tmp_path)
 
 
