@@ -91,7 +91,7 @@ def bootstrap(
     coordinates = Coordinates(model, data)
     points, datasets = [coordinates.vector(model)], [data]
     for batch in replicates(model, data, count, seed):
-        problem = Problem(model, batch.data, batch.ends, settings)
+        problem = Problem(model.covering(batch.data), batch.data, batch.ends, settings)
         optima = search(problem)
         kept = np.flatnonzero(optima.statuses == Status.CONVERGED)
         if len(kept):

@@ -28,9 +28,9 @@ def _quantiles(x: np.ndarray, _: np.ndarray) -> dict[Any, float]:
     return dict(zip(PROBABILITIES, values, strict=True))
 
 
-def _autocorrelations(x: np.ndarray, lengths: np.ndarray) -> dict[Any, float]:
+def autocorrelations(x: np.ndarray, lengths: np.ndarray, lags: int = LAGS) -> dict[Any, float]:
     """Over the pairs of rows of one sequence that both have a value."""
-    n_lags = min(LAGS, lengths.max() - 1)
+    n_lags = min(lags, lengths.max() - 1)
     places = np.arange(len(x)) + n_lags * np.repeat(np.arange(len(lengths)), lengths)
     spaced, is_seen = np.zeros((2, places[-1] + 1))
     is_seen[places] = ~np.isnan(x)
@@ -44,7 +44,7 @@ def _autocorrelations(x: np.ndarray, lengths: np.ndarray) -> dict[Any, float]:
         return {lag: products[lag] / products[0] for lag in range(1, n_lags + 1)}
 
 
-BUILT_IN = {"quantiles": (_quantiles, "probability"), "acf": (_autocorrelations, "lag")}
+BUILT_IN = {"quantiles": (_quantiles, "probability"), "acf": (autocorrelations, "lag")}
 
 
 def _evaluate(

@@ -17,6 +17,7 @@ from jaxhmm.kernels.solve import solve
 from jaxhmm.kernels.transitions import as_weights
 from jaxhmm.models import AbstractModel
 from jaxhmm.models.base import KNOWN_STATES, check_count
+from jaxhmm.models.lags import going_on
 from jaxhmm.models.reporting import fold
 from jaxhmm.models.simulation import copies, draw_path
 
@@ -63,7 +64,7 @@ def _future(
 ) -> tuple[np.ndarray, Sequences]:
     """Each sequence's last row of the past, and the rows from that one on."""
     if steps is None:
-        lasts, rows = _last_observed(data), model.encode_unobserved(table)[1].in_float64()
+        lasts, rows = _last_observed(data), model.encode_unobserved(going_on(table))[1].in_float64()
         if (lasts == data.lengths - 1).all():
             raise ValueError("The data have no rows to forecast: add some with no observations.")
         return lasts, rows.take(np.arange(len(lasts)), lasts, data.lengths - lasts)

@@ -21,6 +21,8 @@ def seeds_from(
     """The model at the other's values. With more states, one such for each state that may split."""
     n_old, n_new = smaller.n_states, model.n_states
     can_split = isinstance(model, HMM) and model.stream_digits(0) is None
+    if type(smaller) is type(model) and not any(p.spec.state_axes for p in parameters_of(model)):
+        n_old = n_new = 1  # the states may end at another bound, which no parameter knows of
     if n_old > n_new or (n_old < n_new and not can_split):
         raise ValueError(f"init has {n_old} states, so it cannot start a model with {n_new}.")
     if not smaller.parameters.keys() & model.parameters.keys() - {"transition", "initial"}:

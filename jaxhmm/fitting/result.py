@@ -18,6 +18,7 @@ from jaxhmm.fitting.decoding import check_possible
 from jaxhmm.fitting.fingerprint import fingerprint
 from jaxhmm.fitting.forecast import Forecast, forecast
 from jaxhmm.fitting.intervals import Band, Estimated, wald_table
+from jaxhmm.fitting.pictures import Pictures
 from jaxhmm.fitting.prediction import predict
 from jaxhmm.fitting.problem import Problem, Settings
 from jaxhmm.fitting.profile import Profile, profile
@@ -289,6 +290,11 @@ class Fit:
         """As `model.predict`, with standard errors and pointwise intervals."""
         table = read_table(data, options, self.model.event_ndim).on_host()
         return predict(self.model, self._uncertainty, name, table, level)
+
+    @property
+    def plot(self) -> Pictures:
+        """Its pictures, such as `fit.plot.densities()`. They need the `plot` extra."""
+        return Pictures(self)
 
     # Keeping
 

@@ -116,6 +116,10 @@ class AbstractModel(eqx.Module):
         """If a bound on its states, which it chose, moves the fit: the model with a higher one."""
         return None
 
+    def covering(self, data: Sequences) -> Self:
+        """If its states end at a bound: the model with one that also suits these replicates."""
+        return self
+
     def with_guesses(self, data: Sequences) -> Self:
         """With start values from packed data in the place of those that were left out."""
         return self
@@ -142,6 +146,10 @@ class AbstractModel(eqx.Module):
         covariates = {name: x for name, x in data.covariates.items() if name != KNOWN_STATES}
         return dataclasses.replace(data, observations=blank, covariates=covariates)
 
+    def steered(self, key: PRNGKeyArray, data: Sequences, path: Array) -> Array:
+        """If the moves depend on the observations, the path that goes with this key's draws."""
+        return path
+
     def with_observations(self, data: Sequences, key: PRNGKeyArray, states: Array) -> Sequences:
         """Packed data with each observation that they have drawn anew, given the chain's states."""
         raise NotImplementedError(f"{type(self).__name__} cannot replicate its data.")
@@ -154,6 +162,7 @@ class AbstractModel(eqx.Module):
         data, (first, second) = simulation.one_by_one(data), jax.random.split(key)
         many = simulation.copies(data, count)
         path = simulation.draw_path(self.chain(self.unobserved(many)), first)
+        path = self.steered(second, many, path)
         many = self.with_observations(many, second, path)
         states = renamed(np.array(path), self.reported_states)
         if KNOWN_STATES in many.covariates:
@@ -381,7 +390,7 @@ KNOWN_STATES = "known states"
 
 def _simulate(model: AbstractModel, data: Sequences, seed: int) -> tuple[Array, dict[str, Any]]:
     first, second = jax.random.split(jax.random.key(seed))
-    path = simulation.draw_path(model.chain(data), first)
+    path = model.steered(second, data, simulation.draw_path(model.chain(data), first))
     columns = collections.OrderedDict(model.draw(second, data, path))  # JAX sorts plain dicts
     return renamed(path, model.reported_states), columns
 

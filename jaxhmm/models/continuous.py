@@ -40,6 +40,7 @@ class ContinuousTimeHMM(HMM):
 
     process: Generator
     exact: tuple[int, ...] = eqx.field(static=True)
+    feeds_back = False
 
     def __init__(
         self,

@@ -70,7 +70,7 @@ class AbstractExpansion(AbstractProcess):
     # What follows from that
 
     @property
-    def _of_first_rows(self) -> list[Parameter]:
+    def of_first_rows(self) -> list[Parameter]:
         return self.starting + (self.moving if self.is_stationary else [])
 
     def with_values(self, workings: dict[str, Any]) -> Self:
@@ -114,7 +114,7 @@ class AbstractExpansion(AbstractProcess):
 
     def encode(self, table: Table) -> tuple[Self, Covariates, Covariates]:
         columns, rows, heads = self.columns(table), {}, {}
-        moving, first = ({p.name for p in own} for own in (self.moving, self._of_first_rows))
+        moving, first = ({p.name for p in own} for own in (self.moving, self.of_first_rows))
 
         def encode(parameter: Parameter) -> Parameter:
             if not parameter.effects:
@@ -146,7 +146,7 @@ class AbstractExpansion(AbstractProcess):
         return in_use
 
     def log_first(self, heads: Covariates, is_batch: bool, key: Key) -> Array:
-        logs = self._at_rows(type(self)._log_first, self._of_first_rows, heads, key)
+        logs = self._at_rows(type(self)._log_first, self.of_first_rows, heads, key)
         return logs[0] if logs.ndim == 2 and not is_batch else logs
 
     def moves(self) -> PyTree:
@@ -197,7 +197,7 @@ class AbstractExpansion(AbstractProcess):
 
     def information(self, counts: Counts) -> dict[str, Array]:
         """For rows of probabilities: how often each entry would be used at its value."""
-        information, first = {}, {parameter.name for parameter in self._of_first_rows}
+        information, first = {}, {parameter.name for parameter in self.of_first_rows}
         for parameter in (p for p in parameters_of(self) if p.link == SIMPLEX):
             shape, name = parameter.layout.shape, parameter.name
             uses = counts.moves.get(name, 0.0) + jnp.zeros(shape, counts.first.dtype)

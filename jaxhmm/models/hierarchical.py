@@ -14,6 +14,7 @@ from jaxhmm.host import to_rank
 from jaxhmm.models.base import check_count
 from jaxhmm.models.expansion import OWN_COLUMNS, Columns
 from jaxhmm.models.factored import AbstractFactoredHMM
+from jaxhmm.models.feedback import Drawn
 from jaxhmm.models.markov import Markov
 from jaxhmm.models.matrices import sticky_matrices
 from jaxhmm.models.nested import RESTARTS, AbstractNested, inner_chains, log_start
@@ -91,6 +92,7 @@ class HierarchicalHMM(AbstractFactoredHMM):
     """
 
     process: TwoScales
+    feeds_back = False
 
     def __init__(
         self,
@@ -127,10 +129,11 @@ class HierarchicalHMM(AbstractFactoredHMM):
             observations[k] = _once_a_period(np.asarray(observations[k]), periods, table, name)
         return model, dataclasses.replace(data, observations=tuple(observations))
 
-    def _drawn(self, key: PRNGKeyArray, data: Sequences, states: Array) -> list[np.ndarray]:
+    def _drawn(self, key: PRNGKeyArray, data: Sequences, states: Array) -> Drawn:
         periods = _periods(data)
         firsts, drawn = np.searchsorted(periods, periods), super()._drawn(key, data, states)
-        return [x[firsts] if self._is_coarse(k) else x for k, x in enumerate(drawn)]
+        each = [x[firsts] if self._is_coarse(k) else x for k, x in enumerate(drawn.observations)]
+        return drawn._replace(observations=each)
 
 
 def _periods(data: Sequences) -> np.ndarray:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -14,13 +14,13 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxhmm.arithmetic import Weights
 from jaxhmm.data import VALUES, Sequences, Table
-from jaxhmm.data.covariates import refuse_own_lags
 from jaxhmm.data.ordering import as_list, is_id
 from jaxhmm.distributions import AbstractDistribution
 from jaxhmm.distributions.streams import Covariates, Streams, at_rows, log_densities, with_known
 from jaxhmm.host import replace, to_rank
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.transitions import as_weights
+from jaxhmm.models import feedback, lags
 from jaxhmm.models.base import (
     KNOWN_STATES,
     AbstractModel,
@@ -64,6 +64,8 @@ class HMM(AbstractModel):
     state_names: tuple[str, ...] | None = eqx.field(static=True)
     streams: Streams
     process: AbstractProcess
+    feeds_back: ClassVar[bool] = True
+    """Whether it can be simulated if it reads its own observations."""
 
     def __init__(
         self,
@@ -130,15 +132,18 @@ class HMM(AbstractModel):
         return self.streams.families[0].event_ndim
 
     def encode(self, table: Table) -> tuple[Self, Sequences]:
-        spare = [] if VALUES in table.columns else self._spare_columns(table)
+        spare, table = self._spare_columns(table), lags.with_lead_in(table, self.process)
         streams, observations, encoded = self.streams.encode(
             table, spare, self.n_states, self.state_names
         )
         process, moves, heads = self.process.encode(table)
         model = replace(self, streams=streams, process=process)
+        encoded |= lags.in_data(table, streams, process, spare, observations)
         return model, self.sequences(table, observations, encoded | moves, heads)
 
     def _spare_columns(self, table: Table) -> list[str]:
+        if VALUES in table.columns:
+            return []
         options = [table.options.get(name) for name in ("time", "weights", "known_states")]
         taken = {name for name in options if isinstance(name, str)}
         taken.update(as_list(table.options.get("sequence")))
@@ -183,7 +188,8 @@ class HMM(AbstractModel):
     def encode_unobserved(self, table: Table) -> tuple[Self, Sequences]:
         self.streams.for_engine()  # raises if a value is lacking
         varying = [parameter for parameter in parameters_of(self.streams) if parameter.effects]
-        refuse_own_lags(table, self.inputs, self.streams.columns)
+        spare = self._spare_columns(table)
+        table, own_lags = lags.for_simulation(table, self.streams, self.process, spare)
         encoded = {p.name: p.encode(table, p.read(table), table.is_real)[1] for p in varying}
         _, moves, heads = self.process.encode(table)
         shapes = [
@@ -191,19 +197,29 @@ class HMM(AbstractModel):
             for family in self.streams.families
         ]
         return self, self.sequences(
-            table, tuple(np.full(shape, np.nan) for shape in shapes), encoded | moves, heads
+            table,
+            tuple(np.full(shape, np.nan) for shape in shapes),
+            encoded | moves | own_lags,
+            heads,
         )
 
-    def _drawn(self, key: PRNGKeyArray, data: Sequences, states: Array) -> list[np.ndarray]:
-        states = renamed(states, self.reported_states)
-        return [
-            np.array(
-                _draw(
-                    family, jax.random.fold_in(key, k), data, renamed(states, self.stream_states(k))
-                )
+    def _drawn(self, key: PRNGKeyArray, data: Sequences, states: Array) -> feedback.Drawn:
+        reported = renamed(states, self.reported_states)
+        seen = [renamed(reported, self.stream_states(k)) for k in range(len(self.streams))]
+        if lags.OWN_LAGS not in data.covariates:
+            each = [
+                np.array(_draw(family, jax.random.fold_in(key, k), data, seen[k]))
+                for k, family in enumerate(self.streams.families)
+            ]
+            return feedback.Drawn(states, each, {})
+        if not self.feeds_back:
+            raise ValueError(
+                f"A {type(self).__name__} that reads its own observations cannot be simulated."
             )
-            for k, family in enumerate(self.streams.families)
-        ]
+        return feedback.draw(self.streams, self.process, key, data, seen)
+
+    def steered(self, key: PRNGKeyArray, data: Sequences, path: Array) -> Array:
+        return self._drawn(key, data, path).states if feedback.steers(self.process, data) else path
 
     def _by_column(self, arrays: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
         """From an array for each stream."""
@@ -215,13 +231,15 @@ class HMM(AbstractModel):
         return columns
 
     def draw(self, key: PRNGKeyArray, data: Sequences, states: Array) -> dict[str, Any]:
-        pairs = zip(self.streams.families, self._drawn(key, data, states), strict=True)
+        pairs = zip(self.streams.families, self._drawn(key, data, states).observations, strict=True)
         return self._by_column(family.decode(x) for family, x in pairs)
 
     def with_observations(self, data: Sequences, key: PRNGKeyArray, states: Array) -> Sequences:
-        pairs = zip(data.observations, self._drawn(key, data, states), strict=True)
-        drawn = tuple(np.where(np.isnan(old), np.nan, new) for old, new in pairs)
-        return dataclasses.replace(data, observations=drawn)
+        drawn = self._drawn(key, data, states)
+        pairs = zip(data.observations, drawn.observations, strict=True)
+        values = tuple(np.where(np.isnan(old), np.nan, new) for old, new in pairs)
+        covariates = data.covariates | drawn.covariates
+        return dataclasses.replace(data, observations=values, covariates=covariates)
 
     def observed_columns(self, data: Sequences) -> dict[str, np.ndarray]:
         def as_numbers(family: AbstractDistribution, x: np.ndarray) -> np.ndarray:

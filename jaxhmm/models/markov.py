@@ -65,6 +65,10 @@ class Markov(AbstractProcess):
         return self.is_dense and bool(reached_from_all(allowed).all() and allowed.diagonal().any())
 
     @property
+    def of_first_rows(self) -> list[Parameter]:
+        return [self.starting]
+
+    @property
     def moving(self) -> list[Parameter]:
         return [self.transition]
 

@@ -45,6 +45,11 @@ class AbstractProcess(eqx.Module):
     def moving(self) -> list[Parameter]:
         """The parameters of the moves."""
 
+    @property
+    @abc.abstractmethod
+    def of_first_rows(self) -> list[Parameter]:
+        """Those that read a sequence's first row."""
+
     @abc.abstractmethod
     def transition_value(self) -> Any: ...
 

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pandas as pd
-import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
@@ -142,9 +141,3 @@ def test_an_operator_is_simulated_without_a_matrix():
     ).simulate(400)
     assert_array_equal(np.round(x), states)
     assert_allclose(np.bincount(np.diff(states) % 5000) / 399, [0.3, 0.7], atol=0.07)
-
-
-def test_a_model_that_reads_its_own_output_is_not_simulated():
-    model = jh.initialize(jh.HMM(1, {"x": jh.Normal("~ lag(x)")}), {"x": X})
-    with pytest.raises(ValueError, match="its own 'x' as an input"):
-        model.simulate({"x": X})

@@ -260,10 +260,6 @@ def test_constraints_hold_at_any_coefficients(rng):
         (lambda: jh.ZeroInflated(jh.Censored(jh.Normal(), 0)), "Censor the inflated family"),
         (lambda: jh.Mixture([jh.ZeroInflated(jh.Gamma()), jh.Normal()]), "as a whole"),
         (
-            lambda: jh.HMM(2, {"y": jh.Normal()}, "~ lag(y, 2)").prepare({"y": [1, 2, 3]}),
-            "no such lag",
-        ),
-        (
             lambda: jh.HMM(2, {"y": jh.Normal("~ lag(x)")}).prepare({"y": [1, 2], "x": [None, 1]}),
             "missing at row 1",
         ),
