@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxhmm.bayes.space import Space
-from jaxhmm.models import AbstractModel
+from jaxhmm.fitting.uncertainty import model_at
 from jaxhmm.parameters import map_parameters, parameters_of
 from jaxhmm.parameters.links import ANGLE
 
@@ -14,9 +14,9 @@ SAME = 1e-9  # relative, in the log-posterior
 
 
 def relabelled(
-    space: Space, fitted: np.ndarray, points: np.ndarray, potential: Callable[[np.ndarray], float]
+    space: Space, fitted: np.ndarray, points: np.ndarray, log_density: Callable[[np.ndarray], float]
 ) -> np.ndarray:
-    """Points `[draws, coefficients]`, reordered where that leaves the `potential` as it is.
+    """Points `[draws, coefficients]`, reordered where that leaves the `log_density` as it is.
 
     Sorting the states by their means would itself switch those that differ in something else.
     """
@@ -28,15 +28,15 @@ def relabelled(
         if (order == np.arange(len(order))).all():
             continue
         chosen = np.flatnonzero((orders == order).all(1))
-        with np.errstate(all="ignore"):
-            moved = space.vector(_reordered(space.model(points[chosen]), order), chosen.shape)
-        if np.isclose(potential(moved[0]), potential(points[chosen[0]]), SAME, SAME):
-            points[chosen] = moved
+        first = points[chosen[0]]
+        if np.isclose(log_density(_reordered(space, first, order)), log_density(first), SAME, SAME):
+            points[chosen] = [_reordered(space, point, order) for point in points[chosen]]
     return points
 
 
-def _reordered(model: AbstractModel, order: np.ndarray) -> AbstractModel:
-    return map_parameters(lambda parameter: parameter.reordered(order), model)
+def _reordered(space: Space, point: np.ndarray, order: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):  # an order that the constraints forbid gives NaN
+        return space.point(map_parameters(lambda p: p.reordered(order), model_at(space, point)))
 
 
 def _features(space: Space, points: np.ndarray) -> np.ndarray | None:
@@ -44,17 +44,22 @@ def _features(space: Space, points: np.ndarray) -> np.ndarray | None:
     model, features = space.model(points), []
     shape = len(points), model.n_states
     for parameter in parameters_of(model):
-        if not parameter.spec.state_axes or not parameter.is_estimated or parameter.network:
+        if (
+            parameter.spec.state_axes not in (1, 2)
+            or not parameter.is_estimated
+            or parameter.network
+        ):
             continue
         if parameter.layout.shape[0] != model.n_states:
             return None
-        values = parameter.typical(space.means(parameter)).value
+        typical = parameter.typical(space.means(parameter)).value
+        values = np.broadcast_to(typical, (len(points), *parameter.layout.shape))
         if parameter.spec.state_axes == 2:
             values = np.diagonal(values, 0, -2, -1)
         features += [np.cos(values), np.sin(values)] if parameter.link == ANGLE else [values]
         features += [
             np.moveaxis(effect.layout.expand(effect.slopes), 1, -1)
-            for effect in parameter.slope_effects
+            for effect in parameter.unshrunk.slope_effects
             if parameter.spec.state_axes == 1
         ]
     return np.concatenate([x.reshape(*shape, -1) for x in features], -1) if features else None

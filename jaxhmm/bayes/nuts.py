@@ -87,7 +87,7 @@ def _advance(
 
 def _start(target: Target, rng: np.random.Generator) -> tuple[Any, ...]:
     """Away from the fit, so that R-hat can tell whether the chains mix."""
-    position = rng.uniform(-DISPERSION, DISPERSION, len(target.centre))
+    position = rng.uniform(-DISPERSION, DISPERSION, len(target.root))
     for _ in range(START_TRIES):
         potential, gradient = potential_and_gradient(target, position)
         if np.isfinite(potential) and np.isfinite(gradient).all():

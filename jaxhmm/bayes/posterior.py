@@ -14,7 +14,7 @@ from jaxhmm.bayes.space import Space
 from jaxhmm.data import DataOptions, Sequences
 from jaxhmm.fitting import Fit, summary
 from jaxhmm.fitting.intervals import tails
-from jaxhmm.fitting.uncertainty import Measure, measure_of
+from jaxhmm.fitting.uncertainty import Measure, measure_of, model_at
 from jaxhmm.host import optional_module
 from jaxhmm.models import AbstractModel
 from jaxhmm.models.base import check_count
@@ -79,9 +79,9 @@ class Posterior:
 
     def models(self, count: int | None = None) -> Iterator[AbstractModel]:
         """The model at every draw, chain after chain, or at `count` that are evenly spread."""
-        points = self._points.reshape(-1, self._space.size)
+        points = np.concatenate(self._points)
         count = len(points) if count is None else min(len(points), check_count("count", count))
-        return map(self._space.finished, points[np.arange(count) * len(points) // count])
+        return (model_at(self._space, x) for x in points[np.arange(count) * len(points) // count])
 
     def state_probs(
         self, data: Any = None, *, count: int = 200, **options: Unpack[DataOptions]
@@ -152,7 +152,7 @@ class Posterior:
 
     def _evaluate(self, of: Function | None) -> dict[str, np.ndarray]:
         with jax.enable_x64(True):
-            points = self._points.reshape(-1, self._space.size)
+            points = np.concatenate(self._points)
             data = self._sequences if of is None else None
             groups = jax.device_get(_measured(measure_of(of), self._space, points, data))
         shape = self._points.shape[:2]
@@ -165,7 +165,7 @@ class Posterior:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _measured(measure: Measure, space: Space, points: Array, data: Any) -> Sequence[Quantities]:
-    return lax.map(lambda point: measure(space.model(point), data), points)
+    return lax.map(lambda point: measure(model_at(space, point), data), points)
 
 
 def _natural(group: Quantities) -> np.ndarray:

@@ -15,6 +15,7 @@ from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.effects import AbstractSlopes
 from jaxhmm.parameters.layout import Kind
 from jaxhmm.parameters.links import ANGLE, LOGITS, SIMPLEX, Covariance, Link, log, softplus
+from jaxhmm.parameters.shrinkage import AbstractShrunk
 
 WIDTH = 2.5  # on a logarithm or a logit, or in units of the data
 ANGLE_WIDTH = 4.0  # this normal, wrapped, is uniform to 0.1 %, yet keeps a chain from drifting off
@@ -106,7 +107,7 @@ def _for_slopes(
     link: Link, effect: AbstractSlopes, information: np.ndarray, scale: Scale, n_observations: float
 ) -> Normal:
     if link != ANGLE and (_has_units(link, (1,)).all() or link.name == "softplus"):
-        unit = _unit(information, n_observations, None)
+        unit = _unit(information / effect.mean_square, n_observations, None)
         return Normal(0.0, WIDTH * np.hypot(unit, np.abs(effect.slopes).max(initial=0)))
     if not _is_half_bounded(link) or scale.unit is None:
         return Normal(0.0, WIDTH)
@@ -127,9 +128,9 @@ def log_density(parameter: Parameter, default: Default) -> Any:
         total += jnp.where(shares > 0, shares * entries, 0).sum()
     if parameter.spec.rules.increasing:
         total += parameter.coefficients.reshape(parameter.layout.shape)[1:].sum()
-    if not is_given:
-        pairs = zip(parameter.slope_effects, default.slopes, strict=True)
-        total += sum(normal.log_density(effect.slopes).sum() for effect, normal in pairs)
+    for effect, normal in zip(parameter.slope_effects, default.slopes, strict=True):
+        if not is_given or isinstance(effect, AbstractShrunk):  # which a user's prior is not of
+            total += normal.log_density(effect.slopes).sum()
     return total
 
 

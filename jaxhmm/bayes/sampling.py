@@ -4,7 +4,6 @@ import warnings
 from typing import Any, Unpack
 
 import jax
-import numpy as np
 from tqdm.auto import tqdm
 
 from jaxhmm import fitting
@@ -12,13 +11,12 @@ from jaxhmm.bayes import nuts
 from jaxhmm.bayes.labels import relabelled
 from jaxhmm.bayes.posterior import Posterior
 from jaxhmm.bayes.space import Space
-from jaxhmm.bayes.target import Target, potential_and_gradient
+from jaxhmm.bayes.target import Target
 from jaxhmm.data import DataOptions
 from jaxhmm.fitting.stage import PROGRESS_DELAY
 from jaxhmm.host import optional_module
 from jaxhmm.models import AbstractModel
 from jaxhmm.models.base import check_count
-from jaxhmm.parameters.blocks import blocks_of
 
 FEWEST_DRAWS = 4  # R-hat halves each chain
 
@@ -60,8 +58,6 @@ def sample_posterior(
     )
     fit = _as_fit(start, data, options, seed, progress)
     sequences = fit._read(None, {}).sequences
-    for block in blocks_of(fit.model):
-        raise ValueError(f"A smooth or random effect, here {block.term}, cannot be sampled.")
     space = Space(fit.model, sequences)
     bar = tqdm(
         desc="NUTS", total=warmup + draws, delay=PROGRESS_DELAY, leave=False, disable=not progress
@@ -70,11 +66,8 @@ def sample_posterior(
         target = Target.of(fit, space, sequences)
         statistics = nuts.run(target, tuning, chains, draws, seed, bar)
         points = target.points(statistics.pop("position"))
-
-        def potential(point: np.ndarray) -> float:
-            return float(potential_and_gradient(target, target.positions(point))[0])
-
-        flat = relabelled(space, target.centre, points.reshape(-1, space.size), potential)
+        flat = points.reshape(chains * draws, -1)
+        flat = relabelled(space, target.hierarchy.centre, flat, target.log_posterior)
     posterior = Posterior(fit, statistics, space, flat.reshape(points.shape))
     for doubt in posterior.doubts:
         warnings.warn(doubt, RuntimeWarning, stacklevel=2)

@@ -8,6 +8,7 @@ from jaxhmm.data import Sequences
 from jaxhmm.fitting.coordinates import Coordinates
 from jaxhmm.models import AbstractModel
 from jaxhmm.parameters import map_parameters
+from jaxhmm.parameters.blocks import log_sds_of
 
 
 class Space(Coordinates):
@@ -17,8 +18,11 @@ class Space(Coordinates):
         super().__init__(model, data)
         self.template = _anchored(self.template)
 
-    def vector(self, model: AbstractModel, first_axes: tuple[int, ...] = ()) -> np.ndarray:
-        return self.flatten(self._rescaled(_anchored(model), is_inverse=True), first_axes)
+    def point(self, model: AbstractModel) -> np.ndarray:
+        """The coefficients and then any log-sds, which `model_at` turns back into the model."""
+        return np.r_[
+            self.flatten(self._rescaled(_anchored(model), is_inverse=True)), log_sds_of(model)
+        ]
 
     def standardised(self, vector: Any) -> AbstractModel:
         """The model that it would be if each formula's columns were centred and whitened."""

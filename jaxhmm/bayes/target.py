@@ -8,23 +8,24 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxhmm.bayes import priors
+from jaxhmm.bayes.hierarchy import Hierarchy
 from jaxhmm.bayes.space import Space
 from jaxhmm.data import Sequences
 from jaxhmm.fitting.datasets import Datasets
 from jaxhmm.fitting.hessian import observed_information
 from jaxhmm.fitting.objective import Penalty, log_prior
 from jaxhmm.fitting.result import Fit
-from jaxhmm.fitting.uncertainty import MOST_COEFFICIENTS
+from jaxhmm.fitting.uncertainty import MOST_COEFFICIENTS, model_at
 from jaxhmm.parameters import map_parameters
 
 
 class Target(eqx.Module):
-    """A position z stands for the point `centre + root @ z` of the space."""
+    """A position z stands for the point `centre + root @ z`, as the hierarchy stretches it."""
 
     space: Space
     data: Datasets
     defaults: dict[str, priors.Default]
-    centre: Float[np.ndarray, " coefficients"]
+    hierarchy: Hierarchy
     root: Float[np.ndarray, "coefficients coefficients"]
     penalty: Penalty | None = eqx.field(static=True)
 
@@ -35,8 +36,8 @@ class Target(eqx.Module):
             raise ValueError(
                 f"Sampling takes up to {MOST_COEFFICIENTS:,} coefficients, not {space.size:,}."
             )
-        centre, model = space.vector(fit.model), fit.model
-        information = observed_information(space, data, centre, fit._penalty)
+        centre, model = space.point(fit.model), fit.model
+        information = observed_information(space, data, centre[: space.size], fit._penalty)
         data, ends = model.distinct(data, np.array([0, len(data.lengths)]))
         datasets = Datasets(model.precomputed(data), ends, np.dtype(np.float64))
 
@@ -48,22 +49,31 @@ class Target(eqx.Module):
         }
         widths = space.flatten(map_parameters(lambda p: priors.widths(p, defaults[p.name]), fitted))
         is_weight = space.per_coefficient(fitted, lambda _: 0, lambda *_: 0, 1) > 0
-        root = _inverse_root(information, np.where(is_weight, 1, widths))
-        return cls(space.anonymous(), datasets, defaults, centre, root, fit._penalty)
+        widths = np.where(is_weight, 1, widths)
+        hierarchy = Hierarchy.of(space, centre, information.diagonal(), widths)
+        information = np.pad(information, (0, len(centre) - space.size))
+        root = _inverse_root(information, hierarchy.widths(widths))
+        return cls(space.anonymous(), datasets, defaults, hierarchy, root, fit._penalty)
 
     def points(self, positions: Any) -> Any:
-        return self.centre + positions @ self.root.T
-
-    def positions(self, points: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(self.root, (points - self.centre).T).T
+        return self.hierarchy.stretched(self.hierarchy.centre + positions @ self.root.T)
 
     def potential(self, position: Array) -> Array:
-        """The negative log-posterior, but for a constant."""
-        point = self.points(position)
-        model, standardised = self.space.model(point), self.space.standardised(point).parameters
+        """The negative log-posterior of a position, but for a constant."""
+        point, hierarchy = self.points(position), self.hierarchy
+        model = model_at(self.space, point)
+        standardised = self.space.standardised(hierarchy.with_shrunk(point, 0)).parameters
         terms = [priors.log_density(standardised[name], x) for name, x in self.defaults.items()]
+        terms += [hierarchy.log_density(point), hierarchy.log_stretches(point).sum()]
         log_likelihood = model.log_likelihood(self.data.select(0))
         return -(log_likelihood + log_prior(model, self.penalty) + sum(terms))
+
+    def log_posterior(self, point: np.ndarray) -> float:
+        """Of a point, on the host."""
+        hierarchy = self.hierarchy
+        position = np.linalg.solve(self.root, hierarchy.stretched(point, -1) - hierarchy.centre)
+        potential = float(potential_and_gradient(self, position)[0])
+        return -potential - hierarchy.log_stretches(point).sum()
 
 
 @jax.jit

@@ -62,10 +62,10 @@ class Pictures:
         count = bins and check_count("bins", bins)
         grid = Bins.of(x[is_drawn], count, own.family.support.is_discrete, log, span)
         shares = np.histogram(x[is_drawn], grid.edges, weights=weights[is_drawn])[0]
-        densities = own.densities(sequences, weights[:, None] * self.fit._probs(rows), grid.grid)
-        ax = state_densities(
-            grid, shares, densities, ax, state_names=model.state_names, categories=labels
-        )
+        probs = model.by_stream(self.fit._probs(rows))[own.stream]
+        densities = own.densities(sequences, weights[:, None] * probs, grid.grid)
+        names = model.state_names if model.stream_states(own.stream) is None else None
+        ax = state_densities(grid, shares, densities, ax, state_names=names, categories=labels)
         ax.set_xlabel(name + _left_out(x, is_drawn, grid), **style.PLAIN)
         return ax
 

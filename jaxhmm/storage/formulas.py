@@ -53,14 +53,16 @@ def unsafe_part(text: str) -> str | None:
         formula = parse(text)  # which evaluates nothing
     except (SyntaxError, ValueError):  # so it is never evaluated either
         return None
+    # The very trees that run: jaxhmm's own in a simulation, and formulaic's on data.
+    trees, aliases = [tree for _, tree in formula.expressions], {}
     for factor in (factor for term in formula.parsed for factor in term.factors):
-        if factor.eval_method.value != "python":
-            continue
-        # The very tree that formulaic would run.
-        aliases: dict[str, str] = {}
-        tree = ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval")
-        columns = {alias for alias, name in aliases.items() if name in formula.variables}
-        if (node := _first_unsafe(tree.body, columns | set(formula.variables))) is not None:
+        if factor.eval_method.value == "python":
+            code = sanitize_variable_names(factor.expr, {}, own := {})
+            trees.append(ast.parse(code, mode="eval").body)
+            aliases |= own
+    columns = {alias for alias, name in aliases.items() if name in formula.variables}
+    for tree in trees:
+        if (node := _first_unsafe(tree, columns | set(formula.variables))) is not None:
             return ast.unparse(node)
     smooths = [term.argument for term in formula.shrunk if isinstance(term, SmoothTerm)]
     return next(filter(None, map(unsafe_part, smooths)), None)

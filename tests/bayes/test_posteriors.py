@@ -71,6 +71,20 @@ def test_conjugate_posteriors_from_five_rows():
     assert_drawn_from(draws["y.mean[0]: depth"], slope.cdf)
 
 
+def test_the_sd_of_random_effects_against_its_marginal_posterior(rng):
+    animal = np.repeat(np.arange(8), 4)
+    x = rng.normal(rng.normal(0, 0.6, 8)[animal])
+    model = jh.HMM(1, {"x": jh.Normal("~ 0 + re(animal)", jh.fixed(1.0))})
+    fit = jh.fit(model, {"x": x, "animal": animal}, sequence="animal", starts=1)
+    (draws,) = jh.sample_posterior(fit, chains=2, draws=4000, target_accept=0.95).draws().values()
+
+    sds, means = np.linspace(0, 10, 10_001), x.reshape(8, 4).mean(1)
+    scale = 2.5 * np.hypot(1, fit.random_effects()["estimate"].abs().max())
+    density = stats.norm.pdf(means[:, None], 0, np.hypot(sds, 0.5)).prod(0)
+    cdf = np.cumsum(density * stats.halfcauchy.pdf(sds, scale=scale))
+    assert_drawn_from(draws[:, ::2], lambda sd: np.interp(sd, sds, cdf / cdf[-1]))
+
+
 X = np.array([-0.5, 0.3, 0.1, 1.2, 2.5, 1.9, 0.8, 2.2, -0.2, 0.9, 0.4, 1.1])
 
 
@@ -161,12 +175,12 @@ def test_default_priors_do_not_depend_on_units(rng):
 def test_switched_labels_are_put_back_where_the_means_are_equal(rng):
     model = jh.HMM(3, jh.Normal(0.0, [1, 3, 9]), np.eye(3) * 0.7 + 0.1, np.ones(3) / 3)
     space = Space(model, model.encode(model.read(np.zeros(3), {}).packed())[1])
-    centre = space.vector(model)
+    centre = space.point(model)
     points = centre + rng.normal(0, 0.1, (60, space.size))
 
     def switched(point):
         order = rng.permutation(3)
-        return space.vector(map_parameters(lambda p: p.reordered(order), space.model(point)))
+        return space.point(map_parameters(lambda p: p.reordered(order), space.model(point)))
 
     scrambled = np.array([switched(point) for point in points])
     assert_allclose(relabelled(space, centre, scrambled, lambda _: 0.0), points, atol=1e-12)
