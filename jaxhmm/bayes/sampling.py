@@ -4,7 +4,6 @@ import warnings
 from typing import Any, Unpack
 
 import jax
-from tqdm.auto import tqdm
 
 from jaxhmm import fitting
 from jaxhmm.bayes import nuts
@@ -46,6 +45,8 @@ def sample_posterior(
         max_tree_depth: A draw takes up to 2 to this power gradients.
         progress: Whether a long run shows a progress bar.
     """
+    from tqdm.auto import tqdm
+
     optional_module("numpyro", "bayes")
     check_count("draws", draws, FEWEST_DRAWS)
     check_count("chains", chains)
