@@ -28,10 +28,9 @@ def by_chains(model: HMM, data: Sequences) -> Iterator[tuple[HMM, tuple[int, ...
             yield model, (model.n_states,), data
             continue
         streams = [k for k, own in enumerate(seen) if own == digits]
-        names, families, observations = (
-            tuple(own[k] for k in streams)
-            for own in (model.streams.names, model.streams.families, data.observations)
-        )
+        names = tuple(model.streams.names[k] for k in streams)
+        families = tuple(model.streams.families[k] for k in streams)
+        observations = tuple(data.observations[k] for k in streams)
         part = replace(model, n_states=digits.size, streams=Streams(names, families), process=None)
         covariates = {name: x for name, x in data.covariates.items() if name != KNOWN_STATES}
         own = dataclasses.replace(data, observations=observations, covariates=covariates)

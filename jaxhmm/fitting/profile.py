@@ -173,4 +173,5 @@ def profile(
 
     values, drops = np.array(sorted(point[:2] for point in walk.found.values())).T
     curve = pd.DataFrame({"value": group.natural(values), "log_likelihood": maximum - drops})
-    return Profile(*map(float, group.natural(np.r_[start, limits])), curve)
+    estimate, lower, upper = group.natural(np.r_[start, limits]).tolist()
+    return Profile(estimate, lower, upper, curve)

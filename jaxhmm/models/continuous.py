@@ -58,7 +58,12 @@ class ContinuousTimeHMM(HMM):
         is_observed = isinstance(initial, str) and initial == "observed"
         first = None if is_observed else initial_parameter(n, names, initial)
         moves = off_diagonal("rates", POSITIVE, rates, n, names)
-        process = Generator(moves, first, seconds(unit, "unit"), first is None and not is_observed)
+        process = Generator(
+            rates=moves,
+            initial=first,
+            unit=seconds(unit, "unit"),
+            is_stationary=first is None and not is_observed,
+        )
         self._assemble(n, names, emissions, process)
         listed: Any = [exact] if isinstance(exact, int | str) else exact
         self.exact = tuple(names.index(x) if names and x in names else x for x in listed)
@@ -156,8 +161,8 @@ class ContinuousTimeHMM(HMM):
         rates, gaps = self.process.rates, data.covariates[OWN_COLUMNS][GAPS][moves]
         values = rates.at_rows([x[moves] for x in data.covariates.get("rates", ())], moves.shape)  # pyright: ignore[reportArgumentType]
         uniform = jax.random.uniform(jax.random.fold_in(key, len(self.streams)), moves.shape)
-        ends = states[moves], states[moves + 1]
-        times = entry_times(np.moveaxis(values, 0, -1)[None], gaps, *ends, uniform)
+        before, after = states[moves], states[moves + 1]
+        times = entry_times(np.moveaxis(values, 0, -1)[None], gaps, before, after, uniform)
         earliness[moves + 1] = gaps - times
         return earliness
 
@@ -186,6 +191,6 @@ class ContinuousTimeHMM(HMM):
             return tails
         blank = np.where(self._entries(data).any(1, keepdims=True), np.nan, 0)
         return {
-            name: StreamTails(*jax.tree.map(lambda x: x + blank, own[:2]), own.others)
+            name: jax.tree.map(lambda x: x + blank, own)._replace(others=own.others)
             for name, own in tails.items()
         }

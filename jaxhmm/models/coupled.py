@@ -144,7 +144,10 @@ class CoupledHMM(AbstractFactoredHMM):
             for name, n in ({} if is_stationary else chains).items()
         )
         keyed = {tuple(as_list(key)): own for key, own in emissions.items()}
-        self._assemble_chains(chains, keyed, Coupled(transitions, initials, parents, is_stationary))
+        process = Coupled(
+            transitions=transitions, initials=initials, parents=parents, is_stationary=is_stationary
+        )
+        self._assemble_chains(chains, keyed, process)
 
 
 def _by_chain(option: str, given: Any, chains: Mapping[str, int]) -> Mapping[str, Any]:

@@ -5,6 +5,7 @@ and small probabilities accurate. Matrices are `[steps or 1, N, N, lanes or 1]`.
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +46,7 @@ def exponentials(rates: Array, gaps: Array, counting: Array | float = 0.0) -> Ar
     counts = jnp.ceil(jnp.log2(jnp.maximum(expected / REACH, 1)))
     expected = jnp.where(counts > MOST_SQUARINGS, jnp.nan, expected * jnp.exp2(-counts))
 
-    def add_term(sums: tuple[Array, Array, Array], k: Array) -> tuple[tuple[Array, ...], None]:
+    def add_term(sums: Any, k: Array) -> tuple[Any, None]:
         total, power, weight = sums
         power, weight = product(power, jumps), weight * expected / k
         return (total + weight * power, power, weight), None

@@ -59,7 +59,7 @@ class AbstractFactoredHMM(HMM):
                 family, x = family.read(table, family.columns_read(name))
                 families[k] = family.sized(self.seen[k].size, None, x.shape[-1])
         sized = replace(self, streams=replace(self.streams, families=tuple(families)))
-        return HMM.encode(sized, table)
+        return super(AbstractFactoredHMM, sized).encode(table)
 
     def _digits(self) -> dict[str, Digits]:
         shape = tuple(n for _, n in self.chains)

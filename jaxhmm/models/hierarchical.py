@@ -111,8 +111,8 @@ class HierarchicalHMM(AbstractFactoredHMM):
         inner = inner_chains("fine", *shape, None, fine_transition, fine_initial)
         outer = Markov(shape[0], None, coarse_transition, coarse_initial).named("coarse.")
         emissions = ({("coarse",): coarse} if coarse else {}) | {("coarse", "fine"): fine}
-        chains = dict(zip(("coarse", "fine"), shape, strict=True))
-        self._assemble_chains(chains, emissions, TwoScales(outer, inner, shape, period))
+        process = TwoScales(coarse=outer, inner=inner, shape=shape, period=period)
+        self._assemble_chains({"coarse": shape[0], "fine": shape[1]}, emissions, process)
 
     @property
     def inputs(self) -> list[str]:

@@ -128,4 +128,7 @@ class HigherOrderHMM(HMM):
         check_size("transition probabilities", n ** (order + 1), MOST_MOVES, remedy)
         moves = Parameter.described("transition", SIMPLEX, transition, order + 1)
         moves, first = moves.sized((n,) * (order + 1), names), initial_parameter(n, names, initial)
-        self._assemble(n, names, emissions, HigherOrder(moves, first, n, n**order, first is None))
+        process = HigherOrder(
+            transition=moves, initial=first, n=n, histories=n**order, is_stationary=first is None
+        )
+        self._assemble(n, names, emissions, process)

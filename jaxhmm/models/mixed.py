@@ -79,9 +79,10 @@ class MixedHMM(HMM):
         (n, names), count = check_states(n_states, state_names), check_count("n_groups", n_groups)
         inner = inner_chains("group", count, n, names, transition, initial)
         shares = Parameter.described("membership", SIMPLEX, membership, 0).sized((count,))
-        self._assemble(
-            n, names, emissions, Grouped(inner, shares, (count, n), individual is not None)
+        process = Grouped(
+            inner=inner, membership=shares, shape=(count, n), restarts=individual is not None
         )
+        self._assemble(n, names, emissions, process)
         self.individual = individual
 
     @property

@@ -86,8 +86,10 @@ class SemiMarkov(AbstractExpansion):
 
     def operator(self, columns: Columns) -> Ageing:
         leave, stay = self.hazards()
-        logs = stay, leave, self.transition.working
-        return Ageing(*(Weights(x, is_log=True) for x in logs), self.shape)
+        stay, leave, jump = (
+            Weights(x, is_log=True) for x in (stay, leave, self.transition.working)
+        )
+        return Ageing(stay=stay, leave=leave, jump=jump, shape=self.shape)
 
     def log_initial(self, columns: Columns) -> Array:
         assert self.initial is not None
@@ -165,19 +167,20 @@ class SemiMarkovHMM(HMM):
         state_names: Sequence[str] | None = None,
     ):
         n, names = check_states(check_count("n_states", n_states, 2), state_names)
-        check_size(
-            "states",
-            n * check_count("longest", 1 if longest is None else longest),
-            MOST_STATES,
-            "Lower longest.",
-        )
+        if longest is not None:
+            check_size("states", n * check_count("longest", longest), MOST_STATES, "Lower longest.")
         check_size("moves", n * n, MOST_STATES, "Use fewer states.")
         dwell, ages = _dwell(Poisson() if dwell is None else dwell, n, names, longest)
         first = initial_parameter(n, names, initial)
         jumps = off_diagonal("transition", SIMPLEX, transition, n, names)
-        self._assemble(
-            n, names, emissions, SemiMarkov(dwell, jumps, first, (n, ages), first is None)
+        process = SemiMarkov(
+            dwell=dwell,
+            transition=jumps,
+            initial=first,
+            shape=(n, ages),
+            is_stationary=first is None,
         )
+        self._assemble(n, names, emissions, process)
         self.chooses_longest = longest is None and not self.process.is_free
 
     @property
