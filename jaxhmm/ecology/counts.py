@@ -1,15 +1,19 @@
 """Abundance from repeated counts, in which each animal may be missed."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxhmm.data import Sequences
 from jaxhmm.ecology.abundance import AbstractAbundance, open_population
 from jaxhmm.ecology.base import parameter
+from jaxhmm.ecology.extents import largest_value
 from jaxhmm.parameters.links import POSITIVE, PROBABILITY
+
+LEAST_DETECTION = 0.01
 
 
 class AbstractCounts(AbstractAbundance):
@@ -21,6 +25,22 @@ class AbstractCounts(AbstractAbundance):
 
     def draw_row(self, key: PRNGKeyArray, p: Any, row: Any, state: Array) -> Array:
         return jax.random.binomial(key, state.astype(float), p.detection)
+
+    def _runs_away(self, data: Sequences) -> bool:
+        """Towards infinite abundance, the likelihood is so flat that a search seems to converge."""
+        is_estimated = self.parameters["detection"].is_estimated
+        return is_estimated and largest_value(self, "detection", data) < LEAST_DETECTION
+
+    def enlarged(self, data: Sequences) -> Self | None:
+        return None if self._runs_away(data) else super().enlarged(data)
+
+    def doubt(self, data: Sequences) -> str | None:
+        if not self._runs_away(data):
+            return super().doubt(data)
+        return (
+            f"Not converged: detection has fallen below {LEAST_DETECTION}, where the counts give "
+            "only its product with abundance. Fix it, or give it a prior."
+        )
 
 
 class NMixture(AbstractCounts):

@@ -119,6 +119,8 @@ def _plain_table(data: Any, options: Mapping[str, Any]) -> Table:
         raise TypeError(
             f"A survey takes no {name}: name its columns in the model's site and season."
         )
+    if not isinstance(options.get("known_states"), str | None):
+        raise TypeError("In a survey, known_states must be the name of a column.")
     given = read_table(data, {**options, "sequence": None, "interval": None}, None).on_host()
     if given.lengths is not None:
         raise TypeError("A survey is one table with a row for each visit, and not a list of them.")

@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxhmm.data import Sequences, Table, covariates
+from jaxhmm.data.cells import as_labels
 from jaxhmm.data.ordering import as_list
 from jaxhmm.distributions.supports import Support
 from jaxhmm.ecology.base import AbstractEcologicalModel, occasion_columns
-from jaxhmm.ecology.survey_table import Survey, SurveyColumns, by_season, visited_once
+from jaxhmm.ecology.survey_table import VISIT, Survey, SurveyColumns, by_season, visited_once
 from jaxhmm.host import replace
 from jaxhmm.kernels import derivatives
 from jaxhmm.kernels.jobs import Forward
@@ -55,6 +56,9 @@ class AbstractSurveyModel(AbstractEcologicalModel):
         names = [name for name in names if name in survey.columns and name not in times]
         computed = by_season(survey, names, was_visited) | times | observed
         in_visits = {name: x.repeat(survey.n_visits) for name, x in times.items()}
+        if not times and VISIT in survey.columns:  # the occasions of one season are its visits
+            numbered = occasion_columns(*as_labels(survey.visits.cells(VISIT)))
+            in_visits = {name: x for name, x in numbered.items() if name not in survey.columns}
         return replace(survey, computed=computed, visits=replace(survey.visits, computed=in_visits))
 
     def _observed(self, survey: Survey, name: str) -> np.ndarray:

@@ -94,6 +94,12 @@ def test_the_bound_grows_until_it_does_not_matter(elusive):
         assert not jh.fit(NMixture(max_abundance=first.max_abundance), elusive, starts=1).converged
 
 
+def test_an_infinite_estimate_is_not_converged():
+    opposed = design(site=40, visit=2).assign(count=np.tile([0, 3, 3, 0], 20))
+    with pytest.warns(RuntimeWarning, match="only its product with abundance"):
+        assert not jh.fit(NMixture(), opposed, starts=1).converged
+
+
 def test_bounds_that_cannot_work_are_refused():
     table = pd.DataFrame({"site": 0, "year": [1, 2], "count": [3, 900]})
     with pytest.raises(ValueError, match="900 animals were counted at row 1, but the limit is 511"):

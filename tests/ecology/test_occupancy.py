@@ -126,6 +126,15 @@ def test_weights_and_known_states_belong_to_sites_and_seasons(survey):
     assert_allclose(model.log_likelihood(weighted, weights="n"), model.log_likelihood(twice))
     known = table.assign(truth=np.where(table.index == 1, "occupied", None))
     assert_allclose(model.smooth(known, known_states="truth").probs[:3, 1], 1)
+    with pytest.raises(TypeError, match="name of a column"):
+        model.smooth(known, known_states=known["truth"].to_numpy())
+
+
+def test_the_occasions_of_one_season_are_its_visits():
+    table = {"site": [0, 0, 1], "visit": ["b", "a", "b"], "detected": [1, 0, 1]}
+    model = Occupancy(0.5, "~ 0 + time")
+    model = jh.initialize(model, table).with_coefficients({"detection: time[b]": np.log(3)})
+    assert_allclose(model.log_likelihood(table), np.log(0.5 * 0.5 * 0.75 * 0.5 * 0.75))
 
 
 def test_simulations_answer_in_the_rows_of_the_input(survey):
