@@ -42,7 +42,7 @@ def recomputed(
             )
         return math.prod(pieces[name] for name in factors)
 
-    columns = list(jnp.unstack(matrix, axis=-1))
+    columns: list[Any] = list(jnp.unstack(matrix, axis=-1))
     for k, column in enumerate(design.columns or ()):
         if any(re.search(rf"(^|:){re.escape(text)}($|[:\[])", column) for text in touched):
             columns[k] = product(column)

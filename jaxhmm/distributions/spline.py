@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, Self
 
 import equinox as eqx
@@ -27,6 +28,7 @@ from jaxhmm.precision import is_traced
 FEWEST_BUMPS = 6
 ORDER = 3  # of the log-weights' differences that are penalised; the smoothest shape is then normal
 MARGIN = 0.1  # of the data's range, beyond it on each side
+NARROWEST = 0.77  # a state's sd in cell widths; two bumps alone have up to 0.76
 BISECTIONS = 52
 
 # The four bumps that cover a cell, as polynomials in the place within it, highest power first.
@@ -189,11 +191,27 @@ class Spline(AbstractDistribution):
         place = lax.fori_loop(0, BISECTIONS, halve, jnp.zeros_like(wanted))
         return jnp.clip(self.limits[0] + (cell + place) * self._cell_width, *self.limits)
 
-    def means(self) -> Any:
+    def _moment(self, power: int) -> Any:
+        """Of the place in cell widths."""
         cells = np.arange(self.k - 3)
-        moments = (_within_cells(self.k, 1) + cells * _within_cells(self.k, 0)).sum(1)
-        place = (namespace(self.constants).exp(self.constants) * moments).sum(-1)
-        return self.limits[0] + place * self._cell_width
+        terms = (
+            math.comb(power, own) * cells ** (power - own) * _within_cells(self.k, own)
+            for own in range(power + 1)
+        )
+        return (namespace(self.constants).exp(self.constants) * np.sum(list(terms), (0, 2))).sum(-1)
+
+    def means(self) -> Any:
+        return self.limits[0] + self._moment(1) * self._cell_width
+
+    def doubt(self) -> str | None:
+        """A state that would be narrower than a B-spline has no best coefficients."""
+        for state in np.flatnonzero(self._moment(2) - self._moment(1) ** 2 < NARROWEST**2):
+            return (
+                f"Not converged: state {state} of {self.parameters['coefficients'].name} is too "
+                f"narrow for B-splines that lie {self._cell_width:.3g} apart. Raise k, or "
+                "transform the data so that the states have like widths."
+            )
+        return None
 
     def guess(self, x: Any, average: Average) -> dict[str, Any]:
         """Normal shapes."""

@@ -14,7 +14,7 @@ from jaxhmm.fitting.places import find_places
 from jaxhmm.fitting.probing import measure_curvature
 from jaxhmm.fitting.problem import Problem
 from jaxhmm.host import replace
-from jaxhmm.optimizers.hosted import climb_from_host
+from jaxhmm.optimizers.hosted import climb_from_host, on_host
 from jaxhmm.optimizers.objective import Evaluation, evaluate
 from jaxhmm.parameters.blocks import log_sds_of, with_shrinkage
 
@@ -99,7 +99,7 @@ class Laplace:
             own, pull = self._evaluate(point), precision * point[inner]
             gradient = guess.transposed_times(np.asarray(own.gradient)[inner] - pull)
             value = own.value - pull @ point[inner] / 2
-            return Evaluation(value, gradient, zeros + 1, zeros), (point, own)
+            return on_host(value, gradient), (point, own)
 
         summit = climb_from_host(joint, zeros, zeros + np.inf, MODE_TOLERANCE, MODE_EVALUATIONS)
         if summit.found is None or summit.at_point.promise > NEAR_MODE:
@@ -140,4 +140,4 @@ class Laplace:
         coupling = length * self.times(point, self.embedded(shift / length))
         squares = point[places.inner] * (point[places.inner] + 2 * shift) + root.variances()
         by_outer = (gradient + tilt - coupling)[places.outer]
-        return Marginal(value, by_outer, places.by_group(precision * squares - 1))
+        return Marginal(float(value), by_outer, places.by_group(precision * squares - 1))

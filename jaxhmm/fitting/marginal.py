@@ -5,11 +5,13 @@ coefficients that are not shrunk climb the marginal likelihood.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import jax
 import numpy as np
 
+from jaxhmm.distributions import Spline
 from jaxhmm.fitting.information import data_units
 from jaxhmm.fitting.laplace import Laplace, Mode
 from jaxhmm.fitting.outer import Outer
@@ -18,13 +20,14 @@ from jaxhmm.fitting.problem import Problem
 from jaxhmm.fitting.result import Fit
 from jaxhmm.fitting.stage import progress_bar
 from jaxhmm.fitting.verdict import MESSAGES
-from jaxhmm.models import HMM
+from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.optimizers.hosted import climb_from_host
 from jaxhmm.optimizers.objective import Status
 from jaxhmm.parameters.blocks import Block, blocks_of, with_shrinkage
 
 TOLERANCE = 1e-6
 FIRST_RUN = 6  # evaluations
+SHARE_OF_BUDGET = 0.1  # of max_evaluations, as each of these takes many gradients
 NO_MODE = (
     "Not converged: the smooths or random effects have no proper maximum to integrate around. Use "
     "fewer states or terms, or more starts."
@@ -39,10 +42,11 @@ def fit_marginal(problem: Problem, fit_joint: Callable[[Problem], Fit]) -> Fit:
     joint = fit_joint(problem)
     point = problem.coordinates.vector(joint.model)
     has_collapsed = set(joint.start_endings) <= {str(Status.COLLAPSED), str(Status.IMPOSSIBLE)}
-    laplace = Laplace(problem, point)
-    first = None if has_collapsed else laplace.first_mode(point)
+    laplace, failure = Laplace(problem, point), joint.message if has_collapsed else None
+    failure = failure or _spline_doubt(joint.model)
+    first = None if failure else laplace.first_mode(point)
     if first is None:
-        message = NO_MODE if joint.converged else joint.message
+        message = failure or (NO_MODE if joint.converged else joint.message)
         return dataclasses.replace(joint, log_likelihood=np.nan, converged=False, message=message)
 
     mode, status, history = _maximise(problem, laplace, first)
@@ -53,7 +57,7 @@ def fit_marginal(problem: Problem, fit_joint: Callable[[Problem], Fit]) -> Fit:
     places, log_prior = laplace.places, problem.log_prior(model)
     total = laplace.log_integral(mode, places.is_random)
     n_params = problem.n_params - len(places.inner) + np.where(places.is_random, 1, freedom).sum()
-    starts, doubt = joint.start_log_likelihoods, model.doubt(problem.data)
+    starts, doubt = joint.start_log_likelihoods, _spline_doubt(model) or model.doubt(problem.data)
     return dataclasses.replace(
         joint,
         model=model,
@@ -84,6 +88,11 @@ def _check_supported(problem: Problem) -> None:
         )
 
 
+def _spline_doubt(model: AbstractModel) -> str | None:
+    nodes = jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Spline))
+    return next(filter(None, (node.doubt() for node in nodes if isinstance(node, Spline))), None)
+
+
 def _guessed_log_sds(problem: Problem) -> np.ndarray:
     """Wide enough for a curve to bend, but not for one state to do another's work."""
     coordinates, units = problem.coordinates, np.ones(problem.coordinates.size)
@@ -100,7 +109,8 @@ def _guessed_log_sds(problem: Problem) -> np.ndarray:
 
 def _maximise(problem: Problem, laplace: Laplace, mode: Mode) -> tuple[Mode, Status, np.ndarray]:
     """In ever longer runs, each with axes that suit the sds that it starts from."""
-    budget, status, values = problem.settings.max_evaluations, Status.RUNNING, []
+    budget = math.ceil(problem.settings.max_evaluations * SHARE_OF_BUDGET)
+    status, values = Status.RUNNING, []
     with progress_bar(problem, "Integrating", 0, "step") as bar:
         while status == Status.RUNNING and len(values) < budget:
             outer, rounds = Outer(laplace, mode), min(FIRST_RUN + len(values), budget - len(values))

@@ -40,7 +40,7 @@ def marginal_axes(
     # An sd of 0 is on a boundary, where its logarithm has no error and nothing else depends on it.
     is_idle, is_redundant = outer.is_idle, outer.is_redundant
     moves[is_idle] = np.eye(size, moves.shape[1], moves.shape[1] - size)[is_idle]
-    information[is_idle | is_redundant] = 0
+    information[is_idle] = information[is_redundant] = 0
     axes, sizes = principal_axes(information, outer.is_bounded)
     sizes[is_redundant] = 0
 

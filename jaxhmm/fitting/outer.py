@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxhmm.fitting.laplace import Laplace, Mode
+from jaxhmm.optimizers.hosted import on_host
 from jaxhmm.optimizers.objective import Evaluation
 
 WELL_KNOWN = 0.5  # information on a bounded link; with less, a coefficient may be at its boundary
@@ -53,7 +54,7 @@ class Outer:
         start[places.inner] += self._follows @ (start - near.point)[places.outer]
         mode = laplace.mode(start, np.log(self._units * sds), near)
         if mode is None:
-            return Evaluation(np.float64(-np.inf), 0 * z, 0 * z + 1, 0 * z), None
+            return on_host(-np.inf, 0 * z), None
         value, by_outer, by_log_sds = laplace.marginal(mode)
         self._best = max(self._best, (value, mode), key=lambda pair: pair[0])
 
@@ -71,7 +72,7 @@ class Outer:
         curvature = np.r_[np.where(self._is_whitened, 1, curvature), on_sds]
         curvature = np.maximum(curvature, np.abs(gradient) / self.longest_steps) + LEAST_CURVATURE
         escape = np.r_[np.where(self._is_whitened, 0, escape), jumps]
-        return Evaluation(np.float64(value), gradient, curvature, escape), mode
+        return on_host(value, gradient, curvature, escape), mode
 
     def degrees_of_freedom(self) -> np.ndarray:
         """Of each sd's coefficients at the first mode, beyond what the outer ones could do."""

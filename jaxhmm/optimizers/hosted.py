@@ -21,6 +21,12 @@ class Summit(NamedTuple):
     """Of each round."""
 
 
+def on_host(value: Any, gradient: Any, curvature: Any = 1.0, escape: Any = 0.0) -> Evaluation:
+    """An evaluation of NumPy arrays."""
+    parts: Any = np.float64(value), *np.broadcast_arrays(gradient, curvature, escape)
+    return Evaluation(*parts)
+
+
 def climb_from_host(
     evaluate: Callable[[np.ndarray], tuple[Evaluation, Any]],
     point: np.ndarray,

@@ -184,5 +184,8 @@ class RandomEffect(AbstractShrunk):
 
 def shrunk_effect(term: SmoothTerm | GroupTerm, layout: Layout) -> AbstractShrunk:
     if isinstance(term, GroupTerm):
-        return RandomEffect(None, None, layout, term, None)
-    return Smooth(None, None, layout, term, Design(term.argument), None)
+        return RandomEffect(slopes=None, shrinkage=None, layout=layout, term=term, levels=None)
+    argument = Design(term.argument)
+    return Smooth(
+        slopes=None, shrinkage=None, layout=layout, term=term, argument=argument, basis=None
+    )

@@ -57,6 +57,12 @@ def test_a_skewed_density_with_two_peaks_is_recovered(rng):
     assert_allclose(means.se, [stats.sem(x[states == k]) for k in (0, 1)], rtol=0.1)
 
 
+def test_a_state_that_is_narrower_than_the_splines_is_reported(rng):
+    x = rng.normal(60.0 * (np.arange(2000) // 50 % 2))
+    with pytest.warns(RuntimeWarning, match="too narrow for B-splines"):
+        assert not jh.fit(jh.HMM(2, jh.Spline(k=20)), x, starts=1).converged
+
+
 def test_limits():
     def limits(x):
         return jh.initialize(jh.HMM(1, jh.Spline()), x).emissions.limits
