@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 import jaxhmm as jh
+from jaxhmm import ecology
 
 MOVES = [[0.9, 0.1], [0.2, 0.8]]
 
@@ -15,12 +16,21 @@ def table():
     depth, soil = rng.normal(size=n), rng.choice(["clay", "loam", "sand"], n)
     x = 5 * (np.arange(n) // 20 % 2) + np.sin(depth) + (soil == "loam") + rng.normal(0, 0.5, n)
     animal = np.tile(["first animal", "second animal"], n // 2)
-    return pd.DataFrame({"animal": animal, "depth": depth, "soil": soil, "x": x})
+    return pd.DataFrame(
+        {"animal": animal, "depth": depth, "soil": soil, "hour": np.arange(n) % 24.0, "x": x}
+    )
 
 
 def regression_fit():
-    mean = jh.param([0, 5], formula="~ bs(depth, df=4) + soil")
-    model = jh.HMM(2, {"x": jh.Normal(mean)}, initial="stationary", state_names=["low", "high"])
+    mean = jh.param(
+        [0, 5], formula="~ bs(depth, df=4) + soil + cr(hour, df=3, constraints='center')"
+    )
+    model = jh.HMM(
+        2,
+        {"x": jh.Normal(mean, "~ scale(depth)")},
+        initial="stationary",
+        state_names=["low", "high"],
+    )
     return jh.fit(model, table(), sequence="animal", starts=1)
 
 
@@ -60,10 +70,26 @@ def on_operator(operator):
     return jh.HMM(operator.n_states, jh.Normal(), operator)
 
 
+def surveyed(model):
+    site, year, visit = (x.ravel() for x in np.indices((3, 2, 2)))
+    seen = {"detected": visit * year, "count": visit + year}
+    return jh.initialize(model, {"site": site, "year": year, "depth": site / 2} | seen)
+
+
 MODELS = {
     "plain": lambda: jh.HMM(2, jh.Normal([0, 2], 1), MOVES, [0.5, 0.5]),
     "families": every_family,
-    "shrunk": lambda: jh.HMM(2, {"x": jh.Normal("~ s(depth) + re(animal)")}),
+    "shrunk": lambda: jh.HMM(2, {"x": jh.Normal("~ s(depth) + re(animal)"), "y": jh.Spline()}),
+    "semi-Markov": lambda: jh.SemiMarkovHMM(2, jh.Normal(), dwell=jh.Poisson("~ depth")),
+    "higher order": lambda: jh.HigherOrderHMM(2, jh.Normal()),
+    "mixed": lambda: jh.MixedHMM(2, jh.Normal(), membership="~ depth"),
+    "hierarchical": lambda: jh.HierarchicalHMM(2, 2, "day", {"x": jh.Normal()}),
+    "coupled": lambda: jh.CoupledHMM(
+        {"a": 2, "b": 2}, {"a": {"x": jh.Normal()}, "b": {"y": jh.Normal()}}, {"b": "a"}
+    ),
+    "continuous": lambda: jh.ContinuousTimeHMM(2, {"x": jh.Normal()}, "~ depth"),
+    "occupancy": lambda: surveyed(ecology.DynamicOccupancy(occupancy="~ depth")),
+    "counts": lambda: surveyed(ecology.OpenNMixture(detection="~ depth")),
     "sparse": lambda: on_operator(jh.Sparse([0.5, 0.5, 1], [0, 0, 1], [0, 1, 0], 2)),
     "banded": lambda: on_operator(jh.Banded(np.full((4, 3), 1 / 3), (-1, 0, 1))),
     "stencil": lambda: on_operator(

@@ -159,7 +159,7 @@ def test_fits_and_models_pass_through_a_process_pool(fit):
     table = specimens.table()
     with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
         states = pool.submit(fit.viterbi)
-        model = pool.submit(fit.model.with_coefficients, {"x.sd[low]": 0.0})
+        model = pool.submit(fit.model.with_coefficients, {"transition[low, high]": 0.0})
         assert_array_equal(states.result(), fit.viterbi())
-    assert model.result().emissions["x"].sd[0] == 1
+    assert model.result().transition[0, 1] == pytest.approx(0.5)
     assert_array_equal(model.result().predict("x.mean", table), fit.model.predict("x.mean", table))
