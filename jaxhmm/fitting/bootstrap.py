@@ -105,6 +105,10 @@ def bootstrap(
     if n_failed > TOLERATED_FAILURES * count:
         message = f"{n_failed:,} of {count:,} replicates' fits did not converge, and are left out."
         warnings.warn(message, RuntimeWarning, stacklevel=3)
+    doubts = list(filter(None, (coordinates.finished(point).doubt(data) for point in points)))
+    if len(doubts) > TOLERATED_FAILURES * count:
+        message = f"{len(doubts):,} of {count:,} replicates' estimates are in doubt. {doubts[0]}"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     if model.derives_from_observations:
         with jax.enable_x64(True):
             pairs = zip(points, datasets, strict=True)

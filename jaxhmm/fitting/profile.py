@@ -135,10 +135,17 @@ class _Walk:
             if self.at(outer).root > reach:
                 misfit = functools.partial(self._misfit, reach)
                 target: Any = brentq(misfit, inner, outer, xtol=PRECISION * min(step, self.unit))
-                return self.at(target).value
+                return self._checked(self.at(target)).value
             is_flat = self.at(outer).root - self.at(inner).root < SMALL_RISE
             inner, step = outer, step * (2 if is_flat else 1)
         return side * np.inf
+
+    def _checked(self, found: _Point) -> _Point:
+        """A bound on the model's states would bend the profile, and so close the interval."""
+        doubt = self.problem.coordinates.finished(found.point).doubt(self.problem.data)
+        if doubt is not None:
+            raise ValueError(f"An end of this interval is in doubt. {doubt}")
+        return found
 
     def _misfit(self, reach: float, target: float) -> float:
         return self.at(target).root - reach
