@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxhmm.bayes.space import Space
 from jaxhmm.fitting.uncertainty import model_at
-from jaxhmm.parameters import map_parameters, parameters_of
-from jaxhmm.parameters.links import ANGLE
+from jaxhmm.parameters import Parameter, map_parameters, parameters_of
+from jaxhmm.parameters.links import ANGLE, SIMPLEX
 
 ROUNDS = 3
 SAME = 1e-9  # relative, in the log-posterior
@@ -40,29 +40,25 @@ def _reordered(space: Space, point: np.ndarray, order: np.ndarray) -> np.ndarray
 
 
 def _features(space: Space, points: np.ndarray) -> np.ndarray | None:
-    """`[points, states, features]`: what each state's parameters are at typical covariates."""
+    """`[points, states, features]`: each state's own parameters, at typical covariates."""
     model, features = space.model(points), []
-    shape = len(points), model.n_states
-    for parameter in parameters_of(model):
-        if (
-            parameter.spec.state_axes not in (1, 2)
-            or not parameter.is_estimated
-            or parameter.network
-        ):
-            continue
+    for parameter in filter(_describes_states, parameters_of(model)):
         if parameter.layout.shape[0] != model.n_states:
             return None
         typical = parameter.typical(space.means(parameter)).value
         values = np.broadcast_to(typical, (len(points), *parameter.layout.shape))
-        if parameter.spec.state_axes == 2:
-            values = np.diagonal(values, 0, -2, -1)
         features += [np.cos(values), np.sin(values)] if parameter.link == ANGLE else [values]
-        features += [
-            np.moveaxis(effect.layout.expand(effect.slopes), 1, -1)
-            for effect in parameter.unshrunk.slope_effects
-            if parameter.spec.state_axes == 1
-        ]
-    return np.concatenate([x.reshape(*shape, -1) for x in features], -1) if features else None
+        for effect in parameter.unshrunk.slope_effects:
+            features.append(np.moveaxis(effect.layout.expand(effect.slopes), 1, -1))
+    flat = [x.reshape(len(points), model.n_states, -1) for x in features]
+    return np.concatenate(flat, -1) if flat else None
+
+
+def _describes_states(parameter: Parameter) -> bool:
+    """Not δ or Γ. Where the data say little of those, they would sort the draws by chance."""
+    is_initial = parameter.link == SIMPLEX and len(parameter.layout.shape) == 1
+    is_by_state = parameter.spec.state_axes == 1 and not is_initial
+    return is_by_state and parameter.is_estimated and not parameter.network
 
 
 def _nearest_orders(fitted: np.ndarray, drawn: np.ndarray) -> np.ndarray:

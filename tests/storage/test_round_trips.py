@@ -1,6 +1,7 @@
 """A loaded fit is the fit that was saved."""
 
 import concurrent.futures
+import dataclasses
 import multiprocessing
 import pickle
 import zipfile
@@ -81,13 +82,25 @@ def test_a_failed_save_leaves_the_old_file(fit, path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+def taken_apart(value):
+    """Every type and every bit, in a form that compares."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
+    if dataclasses.is_dataclass(value):
+        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif isinstance(value, tuple | list | dict):
+        parts = value.items() if isinstance(value, dict) else value
+    else:
+        return type(value), value
+    return type(value), [taken_apart(part) for part in parts]
+
+
 @pytest.mark.parametrize("name", specimens.MODELS)
 def test_every_kind_of_model_comes_back_equal(name, path):
     model = specimens.MODELS[name]()
     specimens.holding(model).save(path)
     for copy in (jh.load(path).model, pickle.loads(pickle.dumps(model))):
-        assert jax.tree.structure(copy) == jax.tree.structure(model)
-        jax.tree.map(lambda x, y: assert_array_equal(x, y, strict=True), copy, model)
+        assert taken_apart(copy) == taken_apart(model)
 
 
 def test_an_interval_of_clock_time_is_kept(path):
