@@ -1,11 +1,13 @@
 """One stage of a search: some starts, on some data, through a pool of lanes."""
 
+import contextlib
 import dataclasses
 import functools
+import types
+from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
 from jaxhmm.data import Sequences
 from jaxhmm.fitting.collapse import CollapseCheck
@@ -40,9 +42,12 @@ MOST_REMEASUREMENTS = 3
 OVERRATED = 100  # a curvature this many times too high can feign convergence
 
 
-def progress_bar(problem: Problem, name: str, total: int, unit: str) -> tqdm:
-    options = {"delay": PROGRESS_DELAY, "miniters": 0, "leave": False}
-    return tqdm(desc=name, total=total, unit=unit, disable=not problem.settings.progress, **options)
+def progress_bar(problem: Problem, name: str, total: int, unit: str) -> Any:
+    if not problem.settings.progress:
+        return contextlib.nullcontext(types.SimpleNamespace(n=0, update=lambda count=1: None))
+    from tqdm.auto import tqdm  # the kernels' users need not load it
+
+    return tqdm(desc=name, total=total, unit=unit, delay=PROGRESS_DELAY, miniters=0, leave=False)
 
 
 def ranking(values: np.ndarray, statuses: np.ndarray) -> np.ndarray:

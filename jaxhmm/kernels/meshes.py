@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxhmm.precision import is_traced
+
 AXIS = "devices"
 
 Devices = Mesh | Sequence[Any]
@@ -33,6 +35,21 @@ def cut_along(axis: int | None) -> PartitionSpec:
 
 def sharding(mesh: Mesh, axis: int | None) -> NamedSharding:
     return NamedSharding(mesh, cut_along(axis))
+
+
+def freely_sharded(x: Any) -> Any:
+    """An array where it lies, but not on a mesh of explicit axes, where no padding is allowed."""
+    if not isinstance(x, jax.Array) or not jax.typeof(x).sharding.mesh.explicit_axes:
+        return x
+    if is_traced(x):
+        raise TypeError(
+            "Under jit or grad, jh.Sharded takes no arrays on a mesh with explicit axes, which "
+            "jax.make_mesh gives by default. Use jax.sharding.Mesh(devices, names)."
+        )
+    given: Any = x.sharding
+    return jax.device_put(
+        x, NamedSharding(Mesh(given.mesh.devices, given.mesh.axis_names), given.spec)
+    )
 
 
 def rows_each(n_rows: int, mesh: Mesh) -> int:

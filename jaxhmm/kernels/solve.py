@@ -18,7 +18,7 @@ from jaxhmm.idioms import as_one_kernel
 from jaxhmm.kernels import sharding
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.memory import check_fits
-from jaxhmm.kernels.meshes import OnOneDevice, Sharded
+from jaxhmm.kernels.meshes import OnOneDevice, Sharded, freely_sharded
 from jaxhmm.kernels.plan import Plan, Plans, Schedule, make_plans, plans_in_time
 from jaxhmm.kernels.platforms import Budget, budget_of, expected_budget, for_platform
 from jaxhmm.precision import is_traced
@@ -135,7 +135,9 @@ def solve(job: AbstractJob, schedule: Schedule, chain: Chain, fallbacks: bool = 
 
     def placed(chain: Chain) -> PyTree:
         if isinstance(schedule, Sharded):
-            return _on_devices(job, schedule, fallbacks, chain)
+            chain = jax.tree.map(freely_sharded, chain)
+            with jax.sharding.use_abstract_mesh(schedule.mesh.abstract_mesh):
+                return _on_devices(job, schedule, fallbacks, chain)
         run = functools.partial(_on_one_device, job, schedule, fallbacks)
         return for_platform(run, chain) if is_traced(chain) else run(expected_budget(chain), chain)
 

@@ -123,7 +123,7 @@ class Pool:
             # A lane that nobody needs copies another, so that it asks for no fallback.
             places = np.minimum(first + np.arange(self.lanes), len(starts) - 1)
             own = jax.tree.map(lambda x: x[places], (climbs, problems, budgets))
-            with jax.enable_x64(tasks.points.dtype == np.float64):
+            with jax.enable_x64(tasks.points.dtype == np.float64), self.placement.entered():
                 result = advance(objective, *own, self.step, self.rounds, carefully, self.placement)
                 return jax.tree.map(np.asarray, result)
 

@@ -1,5 +1,6 @@
 """A few rounds of a search in every lane, as one program on one device or several."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -28,6 +29,10 @@ class Placement(NamedTuple):
     def width(self) -> int:
         """How many devices have lanes of their own."""
         return 1 if self.mesh is None or self.shares_data else self.mesh.size
+
+    def entered(self) -> Any:
+        """A context in which no mesh that the caller has set is in force."""
+        return contextlib.nullcontext() if self.mesh is None else jax.set_mesh(self.mesh)
 
     def put(self, objective: AbstractObjective) -> AbstractObjective:
         if self.mesh is None:  # named, so that threads use the caller's default device too
