@@ -62,8 +62,10 @@ class Table:
     @functools.cached_property
     def position(self) -> np.ndarray:
         """Of each row within its sequence."""
-        rows = np.arange(self.shape[-1])
-        return rows if self.offsets is None else rows - np.repeat(self.offsets, self.lengths)
+        if self.offsets is None:
+            return np.arange(self.shape[-1])
+        rows = np.arange(self.shape[-1], dtype=np.int32 if self.shape[-1] < 2**31 else int)
+        return rows - np.repeat(self.offsets.astype(rows.dtype), self.lengths)
 
     @functools.cached_property
     def is_real(self) -> Any:

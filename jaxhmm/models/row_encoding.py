@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxhmm.data import Table, covariates
 from jaxhmm.host import namespace, to_rank
+from jaxhmm.models.patterns import encode_by_pattern
 from jaxhmm.models.row_functions import DENSITY
 from jaxhmm.parameters import Parameter
 
@@ -79,20 +80,21 @@ class RowEncoder:
         name, table = parameter.name, self._table_of(parameter.name)
         readers = [used[part] for part, need in self.needs.items() if name in need.varying]
         rows = used[name] if name in used else _any(readers)
+        reads = self.reads.pop(name)  # which frees them before the next parameter's are encoded
+        if table is self.table and self.model.merges_sequences and table.offsets is not None:
+            return encode_by_pattern(parameter, table, reads, rows)
         if table is self.table:
-            return parameter.encode(table, self.reads[name], rows)
+            return parameter.encode(table, reads, rows)
         flat = [x.reshape(*table.shape, -1) for x in self.observed.values()]
         was_made = _any([(x == x).any(-1) for x in flat]).reshape(len(rows), -1)
-        parameter, own = parameter.encode(
-            table, self.reads[name], np.ravel(was_made & rows[:, None])
-        )
+        parameter, own = parameter.encode(table, reads, np.ravel(was_made & rows[:, None]))
         return parameter, tuple(x.reshape(*was_made.shape, *x.shape[1:]) for x in own)
 
     def encode(self) -> Encoded:
         if self.model.by_visit and self.table.visits is not None:
             self._skip_visits(self.table.visits)
         used, parameters, encoded = self._used(), self.model.parameters, {}
-        for name in self.reads:
+        for name in list(self.reads):
             parameters[name], encoded[name] = self._encode(parameters[name], used)
         rows = {}
         for part, need in self.needs.items():
@@ -104,7 +106,7 @@ class RowEncoder:
 
         dtype = np.result_type(*(x.dtype for x in self.observed.values()))
         marks = namespace(used[DENSITY]).where(used[DENSITY], 0, np.nan)
-        marks = marks.astype(jnp.promote_types(dtype, np.float32))
+        marks = marks.astype(jnp.promote_types(dtype, np.float32), copy=False)
         return Encoded(tuple(parameters.values()), marks, rows)
 
 

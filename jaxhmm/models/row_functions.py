@@ -13,6 +13,7 @@ from jaxtyping import PyTree
 from jaxhmm.data import VALUES, Table, covariates
 from jaxhmm.host import replace
 from jaxhmm.kernels.transitions import Logits, as_operator
+from jaxhmm.models.patterns import expanded
 from jaxhmm.operators.weights import LARGEST_ROW_SUM
 from jaxhmm.parameters import Parameter, names
 from jaxhmm.parameters.predictor import Evaluated, Predictor, with_lane
@@ -87,7 +88,8 @@ class RowFunction:
 
 
 def _evaluated_at(predictor: Predictor, covariates: PyTree) -> Evaluated:
-    working = with_lane(predictor).at(jax.tree.map(lambda x: x[None, ..., None], covariates))
+    rows = jax.tree.map(lambda x: x[None, ..., None], expanded(covariates))
+    working = with_lane(predictor).at(rows)
     return Evaluated(jax.tree.map(lambda x: x[0, ..., 0], working), predictor.spec)
 
 

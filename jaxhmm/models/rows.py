@@ -24,6 +24,8 @@ from jaxhmm.models.row_encoding import RowEncoder
 from jaxhmm.models.row_functions import DENSITY, Needs, RowFunction, find_needs
 from jaxhmm.parameters import Parameter
 
+NOT_LAID_OUT = "The model has not seen data yet. Use the one that jh.initialize(model, data) gives."
+
 
 class AbstractRowModel(AbstractModel):
     """δ, Γ and P are functions `f(p, row)` of the parameters' values and of one row's numbers."""
@@ -104,10 +106,12 @@ class AbstractRowModel(AbstractModel):
         self, part: str, rows: PyTree, data: Sequences, key: Key = None, n_axes: int | None = None
     ) -> tuple[RowFunction, PyTree, PyTree]:
         """One of the functions as `function(params, row)`, its params, and its rows."""
+        if self.needs is None:
+            raise ValueError(NOT_LAID_OUT)
         function = self.function(part)
         assert function is not None
-        source = part if part in dict(self.needs or ()) else DENSITY
-        need, parameters = dict(self.needs or ())[source], at_least(data.dtype, self).parameters
+        source = part if part in dict(self.needs) else DENSITY
+        need, parameters = dict(self.needs)[source], at_least(data.dtype, self).parameters
         names = need.parameters
         if part != source:
             names = [p.name for p in self.own if not p.effects or p.name in need.varying]
@@ -176,9 +180,12 @@ class AbstractRowModel(AbstractModel):
     def with_observations(self, data: Sequences, key: PRNGKeyArray, states: Array) -> Sequences:
         in_moves = [x for part, need in self.needs or () if part != DENSITY for x in need.columns]
         covariates.refuse_own_lags(Table({}, 0), self.inputs + in_moves, self.observations)
-        columns, varying = data.covariates[DENSITY]
-        observed, drawn = self.observed_columns(data), self.draw(key, data, states)
-        new = {name: np.where(x == x, drawn[name], columns[name]) for name, x in observed.items()}
+        return self.with_drawn(data, self.draw(key, data, states))
+
+    def with_drawn(self, data: Sequences, drawn: dict[str, np.ndarray]) -> Sequences:
+        """Packed data with these values in the place of each observation that they have."""
+        (columns, varying), observed = data.covariates[DENSITY], self.observed_columns(data)
+        new = {x: np.where(np.isnan(observed[x]), columns[x], drawn[x]) for x in self.observations}
         in_rows = data.covariates | {DENSITY: (columns | new, varying)}
         return dataclasses.replace(data, covariates=in_rows)
 
