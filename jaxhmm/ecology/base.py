@@ -2,8 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 import equinox as eqx
 import numpy as np
@@ -11,15 +11,22 @@ from jaxtyping import Array
 
 from jaxhmm.data import Sequences, Table
 from jaxhmm.data.duplicates import merge_duplicates
+from jaxhmm.ecology.levels import by_level
 from jaxhmm.host import replace
+from jaxhmm.kernels import derivatives
+from jaxhmm.kernels.chain import Chain
+from jaxhmm.kernels.jobs import LogLikelihood
 from jaxhmm.models.row_functions import Needs
 from jaxhmm.models.rows import AbstractRowModel
 from jaxhmm.parameters import Parameter, map_parameters
 from jaxhmm.parameters.links import Link
+from jaxhmm.parameters.quantities import Quantities
 
 METHODS = {"draw": "draw_row"}
 """The functions whose methods have other names."""
-LARGEST_GUESS = 4.0  # of a logit
+LARGEST_GUESS = 8.0  # of a logit
+
+Model = TypeVar("Model")
 
 
 class AbstractEcologicalModel(AbstractRowModel):
@@ -60,19 +67,10 @@ class AbstractEcologicalModel(AbstractRowModel):
         return _Method(replace(self, own=(), needs=None), name)
 
     def with_guesses(self, data: Sequences) -> Self:
-        guesses = self.guesses(data)
+        return guessed(self, self.guesses(data))
 
-        def guessed(parameter: Parameter) -> Parameter:
-            if parameter.coefficients is not None or parameter.name not in guesses:
-                return parameter
-            guess = np.broadcast_to(np.asarray(guesses[parameter.name]), parameter.layout.shape)
-            with np.errstate(all="ignore"):
-                eta = parameter.link.to_real(guess.astype(np.float64))
-            if parameter.link.is_probability:
-                eta = np.clip(eta, -LARGEST_GUESS, LARGEST_GUESS)
-            return parameter.with_eta(np.where(np.isfinite(eta), eta, 0))
-
-        return map_parameters(guessed, self)
+    def derived(self, data: Sequences) -> list[Quantities]:
+        return [x for own in self.own for x in by_level(own, self.state_names)]
 
     def distinct(self, data: Sequences, ends: np.ndarray) -> tuple[Sequences, np.ndarray]:
         return merge_duplicates(data, ends)
@@ -104,6 +102,30 @@ def parameter(
     """From what the user gave. One whose shape depends on the data is sized in `sized_by`."""
     described = Parameter.described(name, link, description, state_axes)
     return described if shape is None else described.sized(shape, state_names)
+
+
+def guessed(model: Model, guesses: Mapping[str, Any]) -> Model:
+    """With these natural values for the parameters that have none."""
+
+    def fill(parameter: Parameter) -> Parameter:
+        if parameter.coefficients is not None or parameter.name not in guesses:
+            return parameter
+        guess = np.broadcast_to(np.asarray(guesses[parameter.name]), parameter.layout.shape)
+        with np.errstate(all="ignore"):
+            eta = parameter.link.to_real(guess.astype(np.float64))
+        if parameter.link.is_probability:
+            eta = np.clip(eta, -LARGEST_GUESS, LARGEST_GUESS)
+        return parameter.with_eta(np.where(np.isfinite(eta), eta, 0))
+
+    return map_parameters(fill, model)
+
+
+def side_log_likelihoods(chain: Chain) -> Array:
+    """Of each sequence of a small chain in an extra term.
+
+    Its derivatives are those of the plain recursion, which compile far sooner than the fast ones.
+    """
+    return derivatives.run(LogLikelihood(), "auto", chain)
 
 
 def occasion_columns(occasions: np.ndarray, labels: Sequence[Any]) -> dict[str, Any]:

@@ -1,0 +1,150 @@
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.special import expit, logit
+
+import jaxhmm as jh
+from jaxhmm.ecology import CormackJollySeber, Joint, JollySeber, Leslie
+
+STAGES = ["young", "adult"]
+
+
+def test_three_stages_equal_the_full_matrix():
+    survival, fecundity, sizes = [0.5, 0.6, 0.8], [0.4, 1.1], [1.0, 0.7, 1.5]
+    counts = {"a": [1, np.nan, 2], "c": [2, 1, 1], "frost": [1.0, -1.0, np.nan]}
+    model = Leslie(
+        [*"abc"],
+        [0.5, jh.param(0.6, formula="~ frost"), 0.8],
+        fecundity,
+        sizes,
+        {"a": 0.7, "c": 0.9},
+        counted=["a", "c"],
+        bounds=[3, 2, 4],
+    )
+    model = jh.initialize(model, counts).with_coefficients({"survival[b]: frost": -0.7})
+
+    states = np.array(list(itertools.product(range(4), range(3), range(5))))
+    (a, b, c), (young, middle, old), binomial = states.T[..., None], states.T, stats.binom.pmf
+
+    def moves(frost):
+        arrives = expit(logit(survival[1]) - 0.7 * frost)
+        last = sum(binomial(k, b, arrives) * binomial(old - k, c, survival[2]) for k in range(3))
+        births = stats.poisson.pmf(young, states[:, 1:] @ fecundity)
+        return binomial(middle, a, survival[0]) * last * births
+
+    seen = [
+        np.nan_to_num(binomial(x, young, 0.7), nan=1) * binomial(y, old, 0.9)
+        for x, y in zip(counts["a"], counts["c"], strict=True)
+    ]
+    first = stats.poisson.pmf(states, sizes).prod(1)
+    joint = np.einsum("i,ij,jk->ijk", first * seen[0], moves(1) * seen[1], moves(-1) * seen[2])
+    assert model.log_likelihood(counts) == pytest.approx(np.log(joint.sum()))
+    assert model.abundance(counts)[0] == pytest.approx(joint.sum((1, 2)) @ states / joint.sum())
+    best = states[list(np.unravel_index(joint.argmax(), joint.shape))]
+    assert (model.numbers(model.viterbi(counts).states) == best).all()
+
+
+def test_simulated_numbers_follow_the_matrix_whose_eigenvalue_is_the_growth_rate(x64):
+    model = Leslie(STAGES, [0.4, 0.7], 0.9, [6, 9])
+    matrix = np.array([[0.36, 0.63], [0.4, 0.7]])
+    numbers, counts = model.simulate(4, replicates=4000)
+    expected = np.linalg.matrix_power(matrix, 3) @ [6, 9]
+    assert numbers[:, 3].mean(0) == pytest.approx(expected, rel=0.03)
+    assert counts["adult"][:, 3].mean() == pytest.approx(expected[1], rel=0.03)
+    assert np.exp(model.derived(None)[0].values) == pytest.approx(np.linalg.eigvals(matrix).max())
+
+
+SHARED = {
+    "marks.first_survival": "counts.survival[young]",
+    "marks.survival": "counts.survival[adult]",
+}
+
+
+def test_counts_and_histories_are_recovered_together_and_the_bounds_grow():
+    sites = pd.DataFrame({"site": np.repeat(range(4), 8)})
+    counts = Leslie(STAGES, [0.4, 0.65], 0.8, [3, 4]).simulate(sites, sequence="site").observations
+    marked = CormackJollySeber(0.65, 0.6, first_survival=0.4).simulate(["10000"] * 400)
+    data = {"counts": sites.assign(**counts), "marks": marked.observations}
+    models = {
+        "counts": Leslie(STAGES, counted="adult"),
+        "marks": CormackJollySeber(first_survival="~ 1"),
+    }
+    fit = jh.fit(Joint(models, SHARED), data, sequence={"counts": "site"}, starts=1)
+    assert fit.converged
+    assert fit.n_params == 6
+
+    truth = {
+        "survival[young]": 0.4,
+        "survival[adult]": 0.65,
+        "fecundity[adult]": 0.8,
+        "growth_rate": 0.97,
+    }
+    rows = fit.estimates().loc[[f"counts.{name}" for name in truth]]
+    assert (abs(rows.estimate - list(truth.values())) < 3 * rows.se).all()
+    assert (rows.se < 0.4 * rows.estimate).all()
+
+    values = {name.split(".")[1]: p.value for name, p in fit.model.parameters.items()}
+    young, adult, fecundity, *sizes, detection = values.values()
+    wide = Leslie(STAGES, [young, adult], fecundity, sizes, counted="adult", bounds=60)
+    total = wide.log_likelihood(data["counts"], sequence="site")
+    total = total + CormackJollySeber(adult, detection, first_survival=young).log_likelihood(
+        data["marks"]
+    )
+    assert fit.log_likelihood == pytest.approx(total, abs=1e-4)
+    with pytest.raises(ValueError, match=r"model\.part"):
+        fit.viterbi()
+
+
+def test_a_bound_that_matters_is_reported():
+    model = Leslie(STAGES, [0.4, 0.7], 0.9, [3, 4], bounds=[30, 6])
+    model, data = model.encode(model.read({"young": [3, 4], "adult": [5, 6]}, {}))
+    assert "['adult'] reach their bounds" in model.doubt(data)
+    assert model.enlarged(data) is None
+
+
+def test_a_shared_formula_is_the_fit_to_the_pooled_data_and_can_be_bootstrapped(rng):
+    animals = {"ch": ["1000"] * 300, "mass": rng.integers(3, size=300)}
+    table = pd.DataFrame(CormackJollySeber(0.7, 0.6).simulate(animals).observations)
+    model = CormackJollySeber("~ scale(mass)")
+    shared = {"b.survival": "a.survival", "a.detection": "b.detection"}
+    joint = jh.fit(
+        Joint({"a": model, "b": model}, shared), {"a": table[:100], "b": table[100:]}, starts=1
+    )
+    pooled = jh.fit(model, table, starts=1)
+    assert joint.aic == pytest.approx(pooled.aic, abs=1e-5)
+    error = pooled.estimates().se["detection"]
+    assert joint.estimates().se["b.detection"] == pytest.approx(error, rel=1e-3)
+    assert joint.bootstrap(30).estimates().se["b.detection"] == pytest.approx(error, rel=0.4)
+
+
+def test_a_joint_likelihood_keeps_each_model_s_extra_term():
+    series, histories = jh.HMM(1, jh.Normal(0.0, 1.0)), ["110", "011", "010"]
+    population = JollySeber(0.7, 0.5, 0.4, 2.0)
+    total = Joint({"x": series, "n": population}).log_likelihood({"x": [0.3, 1], "n": histories})
+    assert total == pytest.approx(
+        stats.norm.logpdf([0.3, 1]).sum() + population.log_likelihood(histories)
+    )
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Leslie(STAGES, fecundity={"young": 1.0}), "not for 'young'"),
+        (lambda: Leslie(STAGES).prepare({"young": [1.5], "adult": [1]}), "1.5 at row 0"),
+        (lambda: Leslie(STAGES).prepare({"young": [900], "adult": [900]}), "the limit is"),
+        (lambda: Leslie(STAGES, bounds=3).prepare({"young": [4], "adult": [1]}), "bound 3"),
+        (
+            lambda: Joint(
+                {"a": Leslie(STAGES), "b": CormackJollySeber("~ x")},
+                {"b.survival": "a.survival[adult]"},
+            ),
+            "same shape, range and formula",
+        ),
+    ],
+)
+def test_refusals(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
