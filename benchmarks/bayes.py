@@ -74,7 +74,10 @@ def with_jaxhmm(fit: jh.Fit, warmup: int, draws: int) -> Callable[[int], Draws]:
 def with_numpyro(fit: jh.Fit, x: np.ndarray, warmup: int, draws: int) -> Callable[[int], Draws]:
     n = fit.model.n_states
     start = values(fit.model) | {"initial": np.full(n, 1 / n)}  # its estimate is on the boundary
-    kernel = NUTS(lambda: enumerated(jnp.asarray(x), n), init_strategy=init_to_value(values=start))
+    kernel = NUTS(
+        lambda: enumerated(jnp.asarray(x), n),
+        init_strategy=init_to_value(values=jax.device_put(start)),
+    )
     sampler = MCMC(
         kernel, num_warmup=warmup, num_samples=draws, num_chains=CHAINS, progress_bar=False
     )

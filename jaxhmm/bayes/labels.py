@@ -1,6 +1,7 @@
 """Undoing label switching: each draw's states take the numbers of the fit's that they resemble."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def relabelled(
     return points
 
 
-def _reordered(space: Space, point: np.ndarray, order: np.ndarray) -> np.ndarray:
+def _reordered(space: Space, point: Any, order: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):  # an order that the constraints forbid gives NaN
         return space.point(map_parameters(lambda p: p.reordered(order), model_at(space, point)))
 
@@ -42,9 +43,10 @@ def _reordered(space: Space, point: np.ndarray, order: np.ndarray) -> np.ndarray
 def _features(space: Space, points: np.ndarray) -> np.ndarray | None:
     """`[points, states, features]`: each state's own parameters, at typical covariates."""
     model, features = space.model(points), []
-    for parameter in filter(_describes_states, parameters_of(model)):
-        if parameter.layout.shape[0] != model.n_states:
-            return None
+    parameters = [p for p in parameters_of(model) if p.spec.state_axes]
+    if any(set(p.layout.shape[: p.spec.state_axes]) != {model.n_states} for p in parameters):
+        return None  # its states are made of those of several chains
+    for parameter in filter(_describes_states, parameters):
         typical = parameter.typical(space.means(parameter)).value
         values = np.broadcast_to(typical, (len(points), *parameter.layout.shape))
         features += [np.cos(values), np.sin(values)] if parameter.link == ANGLE else [values]

@@ -108,7 +108,8 @@ class Posterior:
     @functools.cached_property
     def doubts(self) -> list[str]:
         """Any reasons not to trust the draws."""
-        table, doubts = self.summary(), []
+        table: Any = self.summary()
+        doubts = []
         if diverged := int(self.statistics["diverging"].sum()):
             doubts.append(
                 f"{diverged:,} of {self.statistics['diverging'].size:,} draws diverged. Raise "
@@ -132,7 +133,7 @@ class Posterior:
     def __repr__(self) -> str:
         chains, draws, _ = self._points.shape
         heading = f"{summary.title(self.fit.model)}: {chains} chains of {draws:,} draws"
-        formats = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
+        formats: Any = {"ess": "{:.0f}".format, "r_hat": "{:.3f}".format}
         table = self.summary().to_string(
             float_format="{:.4g}".format, formatters=formats, max_rows=summary.MOST_ROWS
         )

@@ -178,7 +178,7 @@ class Pictures:
             what = "autocorrelation" if table.index.name == "lag" else "quantile"
             labels = table.index.name, f"{what} of {name}"
         values = (table[own] for own in ("observed", "lower", "median", "upper"))
-        return style.label_axes(envelope(table.index.tolist(), *values, ax), *labels)
+        return style.label_axes(envelope(table.index.tolist(), *values, ax=ax), *labels)
 
     def effect(
         self,

@@ -52,7 +52,7 @@ def envelope(
 ) -> "Axes":
     """Draw observed values in their intervals, and mark those outside. Places may be names."""
     ax, x = style.axes_or_new(ax), np.asarray(places)
-    observed, lower, centre, upper = np.array([observed, lower, centre, upper], float)
+    observed, lower, upper = (np.asarray(own, float) for own in (observed, lower, upper))
     if x.dtype.kind in "iuf":
         band = ax.fill_between(x, lower, upper, color=style.PALE, linewidth=0)
         (middle,) = ax.plot(x, centre, color=style.GREY, linewidth=1)

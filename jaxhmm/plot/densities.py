@@ -88,10 +88,14 @@ def state_densities(
         (ax.stairs(heights, bins.edges, fill=True, color=style.PALE), "observed")
     ]
     is_marked = categories or (bins.is_discrete and len(bins.grid) <= MOST_MARKED)
-    look = {"marker": "o" if is_marked else "", "ms": 4, "linestyle": "" if categories else "-"}
+    look: dict[str, Any] = {
+        "marker": "o" if is_marked else "",
+        "ms": 4,
+        "linestyle": "" if categories else "-",
+    }
     colours, labels = style.state_colours(n_states), style.state_labels(n_states, state_names)
     for curve, colour, label in zip(densities.T, colours, labels, strict=True):
-        entries.append((*ax.plot(bins.grid, curve, color=colour, **look), label))
+        entries.append((ax.plot(bins.grid, curve, color=colour, **look)[0], label))
     look = {"marker": "_", "ms": 14, "linestyle": ""} if categories else {"linestyle": "--"}
     (line,) = ax.plot(bins.grid, total, color=style.INK, linewidth=1, **look)
     style.add_legend(ax, [*entries, (line, "total")])

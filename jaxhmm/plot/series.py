@@ -1,7 +1,7 @@
 """Observations and the states' probabilities, row by row."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -91,8 +91,13 @@ def state_probabilities(
         floor = state - 0.45
         ax.axhspan(floor, floor + 0.9, color=style.PALE, alpha=0.3, linewidth=0)
         # The outline keeps a stay visible that is narrower than a pixel.
-        pale = {"alpha": 0.4, "edgecolor": colour, "linewidth": 0.7 * (n_rows > COLUMNS)}
-        for heights, look in ((highest, pale), (means, {"snap": False})):
+        solid: dict[str, Any] = {"snap": False}
+        pale: dict[str, Any] = {
+            "alpha": 0.4,
+            "edgecolor": colour,
+            "linewidth": 0.7 * (n_rows > COLUMNS),
+        }
+        for heights, look in ((highest, pale), (means, solid)):
             tops = floor + 0.9 * heights[:, state]
             ax.stairs(tops, edges, baseline=floor, fill=True, facecolor=colour, **look)
     ax.set_yticks(range(n_states), style.state_labels(n_states, state_names), **style.PLAIN)

@@ -1,6 +1,7 @@
 """The container: an uncompressed ZIP file with a JSON description and the bytes of arrays."""
 
 import contextlib
+import importlib
 import json
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -25,9 +26,8 @@ class DamagedError(Exception):
 
 
 def write(path: Path, content: Any, buffers: Sequence[np.ndarray]) -> None:
-    from jaxhmm import __version__
-
-    header = {"format": FORMAT, "version": VERSION, "written by": __version__}
+    release = importlib.import_module("jaxhmm").__version__
+    header = {"format": FORMAT, "version": VERSION, "written by": release}
     description = json.dumps(header | {"content": content}, allow_nan=False)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path} cannot be written: there is no folder {path.parent}.")

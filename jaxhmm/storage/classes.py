@@ -6,9 +6,9 @@ import functools
 import importlib
 import inspect
 import pkgutil
+from pathlib import Path
 from typing import Any
 
-import jaxhmm
 from jaxhmm.storage.archive import DamagedError
 
 PARTS = (
@@ -45,7 +45,7 @@ def name_of(cls: type) -> str:
 @functools.cache
 def known_classes() -> dict[str, type]:
     classes: dict[str, type] = {}
-    for found in pkgutil.walk_packages(jaxhmm.__path__, "jaxhmm."):
+    for found in pkgutil.walk_packages([str(Path(__file__).parents[1])], "jaxhmm."):
         if found.name.split(".")[1] not in PARTS:
             continue
         for _, cls in inspect.getmembers(importlib.import_module(found.name), inspect.isclass):
