@@ -23,6 +23,7 @@ from jaxhmm.models.base import Key
 from jaxhmm.models.simulation import Replicates
 from jaxhmm.parameters import Parameter, map_parameters, names
 from jaxhmm.parameters.quantities import Quantities
+from jaxhmm.precision import is_traced
 
 
 class Shared(eqx.Module):
@@ -80,7 +81,7 @@ class Joint(AbstractModel):
         def restored(node: Any) -> Any:
             if not _is_slot(node):
                 return node
-            kept = own[shared.get(node.name, node.name)]
+            kept = own[shared.get(node.name) or node.name]
             return _renamed(kept, node.name.removeprefix(f"{name}."), axes[node.name])
 
         return jax.tree.map(restored, self.models[self.names.index(name)], is_leaf=_is_slot)
@@ -149,9 +150,10 @@ class Joint(AbstractModel):
         return total
 
     def derived(self, data: Sequences) -> list[Quantities]:
+        share = padded_part if is_traced(data) else part_on_host
         return [
             dataclasses.replace(group, labels=[f"{name}.{label}" for label in group.labels])
-            for name, part, own in self._parts(data, padded_part)
+            for name, part, own in self._parts(data, share)
             for group in part.derived(own)
         ]
 

@@ -25,7 +25,7 @@ from jaxhmm.ecology.open_population import (
 )
 from jaxhmm.ecology.recapture import DEAD
 from jaxhmm.ecology.study import Study
-from jaxhmm.host import replace
+from jaxhmm.host import namespace, replace
 from jaxhmm.kernels.chain import Term
 from jaxhmm.kernels.rowwise import PerRow, density_term, varying_transition_term
 from jaxhmm.kernels.transitions import as_weights
@@ -134,14 +134,18 @@ class JollySeber(AbstractOpenPopulation):
         return np.setdiff1d(np.arange(self.n_occasions), self.missed).astype(np.int32)
 
     def _tally(self, data: Sequences, occasions: Any, weights: Any) -> Array:
-        counts = jnp.zeros((self.groups.count, self.n_occasions), weights.dtype)
-        return counts.at[data.heads["group"].astype(int), occasions].add(weights)
+        """On the host if the data are, since each replicate's size would be compiled for."""
+        cells = (data.heads["group"] * self.n_occasions + occasions).astype(int)
+        size = self.groups.count * self.n_occasions
+        if namespace(cells, weights) is np:
+            return jnp.reshape(np.bincount(cells, weights, size), (-1, self.n_occasions))
+        return jnp.bincount(cells, weights, length=size).reshape(-1, self.n_occasions)
 
     def _first_captures(self, data: Sequences) -> Float[Array, "groups occasions"]:
-        return self._tally(data, data.heads["first"].astype(int), animal_weights(data))
+        return self._tally(data, data.heads["first"], animal_weights(data))
 
     def _losses(self, data: Sequences) -> Float[Array, "groups occasions"]:
-        last = jnp.atleast_1d(data.lengths) - 1
+        last = data.lengths - 1 + (data.lengths == 0)
         return self._tally(data, last, animal_weights(data) * (last < self.n_occasions - 1))
 
     def guesses(self, data: Sequences) -> dict[str, Any]:

@@ -110,7 +110,7 @@ class Leslie(AbstractEcologicalModel):
         """The Leslie matrix, whose product with the numbers gives those expected a step later."""
         values, last = {p.name: p.value for p in self._vital_rates}, len(self.stages) - 1
         reached = np.eye(last + 1)[:, np.minimum(np.arange(1, last + 2), last)]
-        ageing = reached * jnp.stack([values[f"survival[{stage}]"] for stage in self.stages])
+        ageing = jnp.stack([values[f"survival[{stage}]"] for stage in self.stages]) * reached
         young = jnp.stack([values[f"fecundity[{stage}]"] for stage in self.stages[1:]])
         return ageing.at[0].set(young @ ageing[1:])
 
@@ -130,8 +130,11 @@ class Leslie(AbstractEcologicalModel):
 
     def abundance(self, data: Any, **options: Unpack[DataOptions]) -> Float[Array, "rows stages"]:
         """The posterior mean of the number in each stage."""
-        model = self if isinstance(data, Sequences) else self.encode(self.read(data, options))[0]
-        return model.smooth(data, summary=model.bounds.means, **options).summary
+        table = self.read(data, options)
+        model, rows = self.encode(table)
+        while (larger := model.enlarged(rows)) is not None:
+            model = larger
+        return table.restore(model.smooth(rows, summary=model.bounds.means).summary, np.nan)
 
     def numbers(self, states: np.ndarray) -> np.ndarray:
         """Decoded states as the number in each stage, along a new last axis."""
@@ -141,10 +144,10 @@ class Leslie(AbstractEcologicalModel):
         return by_stage.with_times(read_table(data, options).on_host().packed(), self.inputs)
 
     def encode(self, table: Table) -> tuple[Self, Sequences]:
-        model = self if self.bounds.largest else replace(self, bounds=self._bounds_for(table))
+        model: Any = self if self.bounds.largest else replace(self, bounds=self._bounds_for(table))
         largest = by_stage.largest_counts(table, self.stages, self.observations)
         model.bounds.check_hold(largest, self.observations)
-        return super(Leslie, model).encode(table)
+        return AbstractEcologicalModel.encode(model, table)
 
     def _bounds_for(self, table: Table) -> Bounds:
         largest = by_stage.largest_counts(table, self.stages, self.observations)

@@ -234,4 +234,4 @@ def _next_size(present: Array, step: tuple[Array, ...]) -> tuple[Array, Array]:
 
 def animal_weights(data: Sequences) -> Array:
     """How many animals each sequence stands for. One that is padding has no rows."""
-    return (jnp.atleast_1d(data.lengths) > 0) * (1.0 if data.weights is None else data.weights)
+    return (data.lengths.reshape(-1) > 0) * (1.0 if data.weights is None else data.weights)

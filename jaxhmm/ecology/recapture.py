@@ -16,7 +16,7 @@ from jaxhmm.ecology.histories import HISTORY, MISSED, UNSEEN, Histories, as_stri
 from jaxhmm.ecology.history_table import as_rows
 from jaxhmm.ecology.study import Study
 from jaxhmm.kernels.paths import NO_STATE
-from jaxhmm.models.base import AbstractModel, check_count
+from jaxhmm.models.base import check_count
 from jaxhmm.models.simulation import Simulation, by_replicate
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def time_of_death(fit: Any, data: Any = None, **options: Unpack[DataOptions]) ->
     """
     import pandas as pd
 
-    model = fit if isinstance(fit, AbstractModel) else fit.model
+    model = getattr(fit, "model", fit)
     if not isinstance(getattr(model, "study", None), Study):
         raise TypeError(f"A {type(model).__name__} is no model of capture histories.")
     probs = (

@@ -49,11 +49,10 @@ class Roaming(AbstractStep):
         ]
         is_habitat = np.isin(np.arange(np.prod(shape)), places).reshape(shape).astype(sd.dtype)
         sums = (jnp.exp(logs[0]) @ is_habitat @ jnp.exp(logs[1])).ravel()[places]
-        plain = (waits[None], enters, survival / sums, 1 - survival[None])
-        first, second = (Weights(x, is_log=True) for x in logs)
-        return cls(
-            *(Weights(safe_log(x), is_log=True) for x in plain), (first, second), Pattern(places)
-        )
+        plain = waits[None], enters, survival / sums, 1 - survival[None]
+        waiting, entering, surviving, dying = (Weights(safe_log(x), is_log=True) for x in plain)
+        kernels = Weights(logs[0], is_log=True), Weights(logs[1], is_log=True)
+        return cls(waiting, entering, surviving, dying, kernels, Pattern(places))
 
     @property
     def n_states(self) -> int:
