@@ -44,7 +44,25 @@ Matrix = Float[Array, "states states #lanes"]
 
 def safe_log(x: Array) -> Array:
     """The logarithm, with a derivative of 0 at 0."""
-    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+    return jnp.where(x == 0, -jnp.inf, _log(jnp.where(x == 0, 1, x)))
+
+
+@jax.custom_jvp
+def _log(x: Array) -> Array:
+    return jnp.log(x)
+
+
+@_log.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """JAX 0.10 differentiates `t / x` by way of `x ** -2`, which overflows for a rare state."""
+    (x,), (tangent,) = primals, tangents
+    scale = lax.stop_gradient(1 / x)  # XLA would cancel a division
+    return _log(x), tangent * scale / (x * scale)
+
+
+def _log_of_shifted(total: Array) -> Array:
+    """`safe_log` for a sum that is 0 or at least 1, whose derivatives need no rule."""
+    return jnp.where(total == 0, -jnp.inf, jnp.log(jnp.where(total == 0, 1, total)))
 
 
 def zero_if_impossible(log_total: Array) -> Array:
@@ -345,13 +363,15 @@ class Log(AbstractLogarithmic):
 
     def sum(self, x: Array, axis: int = -2) -> Array:
         shift = zero_if_impossible(MaxPlus().sum(lax.stop_gradient(x), axis))
-        return shift + safe_log(
+        return shift + _log_of_shifted(
             reduce_states(jnp.add, jnp.exp(x - jnp.expand_dims(shift, axis)), axis)
         )
 
     def add(self, terms: list[Array]) -> Array:
         shift = zero_if_impossible(MaxPlus().add(lax.stop_gradient(terms)))
-        return shift + safe_log(functools.reduce(jnp.add, [jnp.exp(x - shift) for x in terms]))
+        return shift + _log_of_shifted(
+            functools.reduce(jnp.add, [jnp.exp(x - shift) for x in terms])
+        )
 
     def rebalance(
         self, filtered: Message, beta: Message, ahead: Message

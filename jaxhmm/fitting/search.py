@@ -59,6 +59,8 @@ def _on_all(problem: Problem) -> Likelihood:
     is_large = problem.data.n_rows >= SHORTEST_SCREENED or n_starts == 1 or spans_hosts(mesh)
     if mesh is None or mesh.size == 1 or n_datasets > 1 or not is_large:
         return problem.objective
+    if problem.model.has_extra_term:  # it may read rows by their place, which sharing changes
+        return problem.objective
     n_hosts = jax.process_count() if spans_hosts(mesh) else 1
     with jax.enable_x64(problem.settings.precision == np.float64):
         own = problem.likelihood.on(problem.data, problem.ends, TOLERANCE / n_hosts, mesh=mesh)

@@ -65,6 +65,14 @@ def test_forward_mode_and_hessians(x, schedule):
     assert_allclose(jax.hessian(ours)(THETA), central_differences(slope, THETA, 1e-4), atol=2e-5)
 
 
+def test_hessian_through_a_probability_whose_square_underflows():
+    def ours(log_prob):
+        initial = jnp.stack([jnp.exp(log_prob), 1.0])
+        return jh.log_likelihood(initial, np.eye(2), np.array([[400.0, 0]]))
+
+    assert_allclose(jax.hessian(ours)(-400.0), 0.25)  # that of log(1 + exp(x)) at 0
+
+
 def test_reverse_mode_twice(x):
     def ours(theta):
         return jh.log_likelihood(*model(theta, x, jnp))
