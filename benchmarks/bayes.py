@@ -8,7 +8,7 @@ import argparse
 import os
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -57,21 +57,16 @@ def values(model: Any) -> dict[str, Any]:
     return dict(zip(NAMES, own, strict=True))
 
 
-def with_jaxhmm(fit: jh.Fit, warmup: int, draws: int) -> Callable[[int], Draws]:
-    def run(seed: int) -> Draws:
-        posterior = jh.sample_posterior(
-            fit, draws=draws, warmup=warmup, chains=CHAINS, seed=seed, progress=False
-        )
-        labelled = posterior.draws()
-        return {
-            name: np.stack([x for label, x in labelled.items() if label.startswith(name)], -1)
-            for name in NAMES
-        }
-
-    return run
+def with_jaxhmm(fit: jh.Fit, warmup: int, draws: int) -> Draws:
+    posterior = jh.sample_posterior(fit, draws=draws, warmup=warmup, chains=CHAINS, progress=False)
+    labelled = posterior.draws()
+    return {
+        name: np.stack([x for label, x in labelled.items() if label.startswith(name)], -1)
+        for name in NAMES
+    }
 
 
-def with_numpyro(fit: jh.Fit, x: np.ndarray, warmup: int, draws: int) -> Callable[[int], Draws]:
+def with_numpyro(fit: jh.Fit, x: np.ndarray, warmup: int, draws: int) -> Draws:
     n = fit.model.n_states
     start = values(fit.model) | {"initial": np.full(n, 1 / n)}  # its estimate is on the boundary
     kernel = NUTS(
@@ -81,21 +76,41 @@ def with_numpyro(fit: jh.Fit, x: np.ndarray, warmup: int, draws: int) -> Callabl
     sampler = MCMC(
         kernel, num_warmup=warmup, num_samples=draws, num_chains=CHAINS, progress_bar=False
     )
-
-    def run(seed: int) -> Draws:
-        sampler.run(jax.random.key(seed))
-        return jax.device_get(sampler.get_samples(group_by_chain=True))
-
-    return run
+    sampler.run(jax.random.key(0))
+    return jax.device_get(sampler.get_samples(group_by_chain=True))
 
 
-def measure(run: Callable[[int], Draws], seed: int) -> tuple[float, float, np.ndarray]:
-    """The seconds, the least effective sample size, and the draws `[draws, quantities]`."""
+class Measured(NamedTuple):
+    seconds: float
+    compiling: float
+    """The part of them spent tracing and compiling."""
+    ess: float
+    """The least of all quantities."""
+    draws: np.ndarray
+    """`[draws, quantities]`"""
+
+    @property
+    def rates(self) -> np.ndarray:
+        """With the compilation, and without."""
+        return self.ess / np.array([self.seconds, self.seconds - self.compiling])
+
+
+def measure(run: Callable[[], Draws]) -> Measured:
+    spans = []
+
+    def record(event: str, start: float, end: float, **_: Any) -> None:
+        if event.startswith("/jax/core/compile/"):
+            spans.append((start, end))
+
+    jax.monitoring.register_event_time_span_listener(record)
     began = time.perf_counter()
-    drawn = run(seed)
-    seconds = time.perf_counter() - began
+    drawn = run()
+    seconds, compiling, reached = time.perf_counter() - began, 0.0, 0.0
+    for start, end in sorted(spans):  # they nest
+        compiling += max(0, end - max(start, reached))
+        reached = max(reached, end)
     flat = np.concatenate([drawn[x].reshape(*drawn[x].shape[:2], -1) for x in NAMES], -1)
-    return seconds, effective_sample_size(flat).min(), flat.reshape(-1, flat.shape[-1])
+    return Measured(seconds, compiling, effective_sample_size(flat).min(), np.concatenate(flat))
 
 
 def compare(n: int, n_rows: int, warmup: int, draws: int) -> None:
@@ -105,16 +120,17 @@ def compare(n: int, n_rows: int, warmup: int, draws: int) -> None:
     of_means, of_sds = priors()
     model = jh.HMM(n, jh.Normal(jh.param(prior=of_means), jh.param(prior=of_sds)))
     fit = jh.fit(model, x, progress=False)
-    runs = with_jaxhmm(fit, warmup, draws), with_numpyro(fit, x, warmup, draws)
-    for seed, call in enumerate(("first", "second")):
-        (ours, our_size, drawn), (theirs, their_size, others) = (measure(r, seed) for r in runs)
-        gap = np.abs((drawn.mean(0) - others.mean(0)) / others.std(0)).max()
-        our_rate, their_rate = our_size / ours, their_size / theirs
-        print(
-            f"| {n} | {n_rows:,} | {call} | {ours:.1f} | {our_rate:,.0f} | {theirs:.1f} "
-            f"| {their_rate:,.1f} | {our_rate / their_rate:.1f}× | {gap:.2f} |",
-            flush=True,
-        )
+    ours = measure(lambda: with_jaxhmm(fit, warmup, draws))
+    theirs = measure(lambda: with_numpyro(fit, x, warmup, draws))
+    gap = np.abs((ours.draws.mean(0) - theirs.draws.mean(0)) / theirs.draws.std(0)).max()
+    cells = [f"{n}", f"{n_rows:,}"]
+    for own in (ours, theirs):
+        cells += [
+            f"{own.seconds:.1f} ({own.compiling:.1f})",
+            "{:,.0f} ({:,.0f})".format(*own.rates),
+        ]
+    cells += ["{:.1f}× ({:.1f}×)".format(*ours.rates / theirs.rates), f"{gap:.2f}"]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
@@ -127,10 +143,10 @@ def main() -> None:
     numpyro.enable_x64()
     print(
         f"{CHAINS} chains of {options.warmup} + {options.draws} draws. ESS is the least of all "
-        "parameters. Times include the warm-up and all compilation. The gap is the largest "
-        "between the posterior means, in posterior sds.\n\n"
-        "| states | rows | call | jaxhmm s | ESS/s | NumPyro s | ESS/s | ratio | gap |\n"
-        "|--:|--:|---|--:|--:|--:|--:|--:|--:|"
+        "parameters. Times include the warm-up. In brackets are the seconds spent compiling, and "
+        "the figures without them. The gap is the largest between the posterior means, in sds.\n\n"
+        "| states | rows | jaxhmm s | ESS/s | NumPyro s | ESS/s | ratio | gap |\n"
+        "|--:|--:|--:|--:|--:|--:|--:|--:|"
     )
     for n, n_rows in [options.case] if options.case else CASES:
         compare(n, n_rows, options.warmup, options.draws)
