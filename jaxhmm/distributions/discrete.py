@@ -350,7 +350,7 @@ class Categorical(AbstractDistribution):
         return np.array(self.labels)[x.astype(int)]
 
     def log_density(self, x: Array, *_: Any) -> Array:
-        return _look_up(self.logs("probs"), x)
+        return look_up(self.logs("probs"), x)
 
     def log_tails(self, x: Array) -> Tails:
         logs, is_lower = self.logs("probs"), jnp.arange(len(self.labels or ())) <= x[..., None]
@@ -377,7 +377,7 @@ class Categorical(AbstractDistribution):
         return np.where(np.isnan(x)[..., None], np.nan, points[np.nan_to_num(x).astype(int)])
 
 
-def _look_up(table: Array, x: Array) -> Array:
+def look_up(table: Array, x: Array) -> Array:
     """`table[..., x]`, broadcast."""
     if table.shape[-1] <= UNROLLED_STATES:
         found, *others = jnp.unstack(table, axis=-1)

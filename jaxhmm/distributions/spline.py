@@ -18,6 +18,7 @@ from jaxhmm.data.splines import by_stiffness
 from jaxhmm.data.table import title
 from jaxhmm.distributions.base import AbstractDistribution, Natural, Tails
 from jaxhmm.distributions.continuous import Shape
+from jaxhmm.distributions.discrete import look_up
 from jaxhmm.distributions.moments import Average
 from jaxhmm.distributions.supports import REALS, Support
 from jaxhmm.host import namespace, replace
@@ -58,13 +59,6 @@ def _within_cells(size: int, power: int) -> np.ndarray:
     """`[bumps, cells]`: the integral of each bump times this power of the place within a cell."""
     integrals = BUMPS @ (1 / (power + np.arange(4, 0, -1)))
     return sum(own * np.eye(size, size - 3, -k) for k, own in enumerate(integrals))  # pyright: ignore[reportReturnType]
-
-
-def _pick(table: Array, index: Array) -> Array:
-    """`table[..., index]`, broadcast."""
-    ndim = max(table.ndim - 1, index.ndim) + 1
-    table, index = (jnp.expand_dims(x, range(ndim - x.ndim)) for x in (table, index[..., None]))
-    return jnp.take_along_axis(table, index.astype(jnp.int32), -1, mode="clip")[..., 0]
 
 
 def _times(vectors: Any, matrix: np.ndarray) -> Any:
@@ -155,7 +149,7 @@ class Spline(AbstractDistribution):
 
     def _log_sum(self, cell: Array, factors: Any) -> Array:
         """Of the heights of a cell's four bumps, each times a factor."""
-        logs = [_pick(self.constants, cell + k) for k in range(4)]
+        logs = [look_up(self.constants, cell + k) for k in range(4)]
         peak = lax.stop_gradient(functools.reduce(jnp.maximum, logs))
         return peak + log(
             sum(x * jnp.exp(own - peak) for x, own in zip(factors, logs, strict=True))
@@ -171,7 +165,7 @@ class Spline(AbstractDistribution):
     def log_tails(self, x: Array) -> Tails:
         (cell, place), masses = self._locate(x), self._masses()
         earlier = np.tri(self.k - 3, k=-1).T
-        before, after = (_pick(_times(masses, own), cell) for own in (earlier, earlier.T))
+        before, after = (look_up(_times(masses, own), cell) for own in (earlier, earlier.T))
         # The bumps mirror each other, so the upper tail needs no subtraction.
         below = self._log_sum(cell, _polynomials(AREAS, place))
         above = self._log_sum(cell, _polynomials(AREAS, 1 - place)[::-1])

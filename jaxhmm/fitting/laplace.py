@@ -4,6 +4,8 @@ Its gradient needs third derivatives. Those and the second come from central dif
 search's exact gradient, a small share of a standard error apart, so that no more is compiled.
 """
 
+import itertools
+import math
 from typing import NamedTuple
 
 import jax
@@ -20,6 +22,8 @@ from jaxhmm.parameters.blocks import log_sds_of, with_shrinkage
 
 SECOND_STEP, THIRD_STEP = 2e-4, 5e-3  # standard errors, for derivatives of these orders
 MODE_TOLERANCE, MODE_EVALUATIONS = 1e-10, 300
+WIDEST = 2.0  # a coefficient's sd given the data, in its sds without them
+NODES = np.linspace(-6, 6, 25)  # standard errors
 NEAR_MODE = 1e-6  # the rise that may be left where rounding stops a climb
 
 
@@ -113,6 +117,11 @@ class Laplace:
         root = information.plus(precision).root()
         return root and Mode(point, log_sds, at_point, information, root)
 
+    def is_degenerate(self, mode: Mode) -> bool:
+        """Whether a peak is about to split in two, where the approximation grows without bound."""
+        widening = self.places.precision(mode.log_sds) * mode.root.variances()
+        return bool(widening.max() > WIDEST**2)
+
     def log_integral(self, mode: Mode, is_integrated: np.ndarray) -> float:
         """Over the coefficients of the flagged sds, with the others held."""
         places = self.places
@@ -121,6 +130,28 @@ class Laplace:
         assert root is not None
         densities = (np.log(precision) - precision * mode.point[places.inner] ** 2) / 2
         return float(mode.at_point.value + densities[is_kept].sum() + root.log_determinant())
+
+    def error(self, mode: Mode) -> float:
+        """About how far the log-integral is too high, by quadrature along each individual's axes.
+
+        The gradient gives every individual's slope at once, and its log-density follows from that.
+        """
+        from scipy.integrate import cumulative_simpson
+
+        places, total = self.places, 0.0
+        precision, n_own = places.precision(mode.log_sds), math.prod(places.shape)
+
+        def slopes(axis: np.ndarray, place: float) -> np.ndarray:
+            point = mode.point + place * self.embedded(axis)
+            gradient = np.asarray(self._evaluate(point).gradient)[places.inner]
+            along = (gradient - precision * point[places.inner]) * axis
+            return along[:n_own].reshape(places.shape).sum(1)
+
+        for axis in itertools.islice(mode.root.axes(), places.shape[1]):
+            logs = cumulative_simpson([slopes(axis, x) for x in NODES], x=NODES, axis=0, initial=0)
+            areas = np.exp(logs - logs[len(NODES) // 2]).sum(0) / np.exp(-(NODES**2) / 2).sum()
+            total -= np.log(areas).sum()
+        return float(total)
 
     def marginal(self, mode: Mode) -> Marginal:
         """The log-integral over all inner coefficients, and its gradient as the mode follows."""

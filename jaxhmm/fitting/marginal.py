@@ -28,9 +28,19 @@ from jaxhmm.parameters.blocks import Block, blocks_of, with_shrinkage
 TOLERANCE = 1e-6
 FIRST_RUN = 6  # evaluations
 SHARE_OF_BUDGET = 0.1  # of max_evaluations, as each of these takes many gradients
+NOTABLE_ERROR = 1.0  # of the log-likelihood, which is what AIC charges for a parameter
+ROUGH = (
+    " The Laplace approximation is rough here: by quadrature, the log-likelihood is about "
+    "{error:.1f} too {side}, and the sds may be biased."
+)
 NO_MODE = (
     "Not converged: the smooths or random effects have no proper maximum to integrate around. Use "
     "fewer states or terms, or more starts."
+)
+DEGENERATE = (
+    "Not converged: the Laplace approximation fails, as the data leave a random effect or a curve "
+    "with no clear peak. It needs more observations of each individual. Drop the term, or use a "
+    "mixture of a few classes."
 )
 
 
@@ -46,11 +56,17 @@ def fit_marginal(problem: Problem, fit_joint: Callable[[Problem], Fit]) -> Fit:
     failure = failure or _spline_doubt(joint.model)
     first = None if failure else laplace.first_mode(point)
     if first is None:
-        message = failure or (NO_MODE if joint.converged else joint.message)
-        return dataclasses.replace(joint, log_likelihood=np.nan, converged=False, message=message)
+        return _failed(joint, failure or (NO_MODE if joint.converged else joint.message))
 
     mode, status, history = _maximise(problem, laplace, first)
-    messages = MESSAGES | {Status.IMPOSSIBLE: NO_MODE}
+    if laplace.is_degenerate(mode):
+        return _failed(joint, DEGENERATE)
+    message, error = (
+        MESSAGES.get(status, NO_MODE).format(evaluations=len(history)),
+        laplace.error(mode),
+    )
+    if abs(error) > NOTABLE_ERROR:
+        message += ROUGH.format(error=abs(error), side="high" if error > 0 else "low")
     freedom = Outer(laplace, mode).degrees_of_freedom()
     model = problem.coordinates.finished(mode.point)
     model = with_shrinkage(model, log_sd=mode.log_sds, freedom=freedom)
@@ -65,10 +81,14 @@ def fit_marginal(problem: Problem, fit_joint: Callable[[Problem], Fit]) -> Fit:
         log_prior=log_prior,
         n_params=float(n_params),
         converged=status == Status.CONVERGED and doubt is None,
-        message=doubt or messages[status].format(evaluations=len(history)),
+        message=doubt or message,
         start_log_likelihoods=starts - (joint.log_likelihood + joint.log_prior) + total,
         history=history,
     )
+
+
+def _failed(joint: Fit, message: str) -> Fit:
+    return dataclasses.replace(joint, log_likelihood=np.nan, converged=False, message=message)
 
 
 def _check_supported(problem: Problem) -> None:
@@ -112,7 +132,7 @@ def _maximise(problem: Problem, laplace: Laplace, mode: Mode) -> tuple[Mode, Sta
     budget = math.ceil(problem.settings.max_evaluations * SHARE_OF_BUDGET)
     status, values = Status.RUNNING, []
     with progress_bar(problem, "Integrating", 0, "step") as bar:
-        while status == Status.RUNNING and len(values) < budget:
+        while status == Status.RUNNING and len(values) < budget and not laplace.is_degenerate(mode):
             outer, rounds = Outer(laplace, mode), min(FIRST_RUN + len(values), budget - len(values))
             summit = climb_from_host(
                 outer.evaluate, outer.start, outer.longest_steps, TOLERANCE, rounds

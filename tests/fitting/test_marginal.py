@@ -14,6 +14,7 @@ from scipy.interpolate import CubicSpline
 from statsmodels.tools.numdiff import approx_hess
 
 import jaxhmm as jh
+from jaxhmm import ecology
 
 
 def path(rng, leave, is_first):
@@ -225,6 +226,24 @@ def test_a_known_curve_is_recovered_and_a_straight_one_costs_little():
     assert_allclose(estimate[0], estimate[-1])
     assert (np.abs(estimate - daily(grid)) < 3 * error).all()
     assert error.max() < np.ptp(daily(grid)) / 8
+
+
+def test_a_rough_approximation_says_how_far_off_it_is(rng):
+    hits = rng.random((300, 3)) < special.expit(2 * rng.normal(size=(300, 1)))
+    table = {"id": np.repeat(range(300), 3), "y": hits.ravel()}
+    fit = jh.fit(jh.HMM(1, {"y": jh.Bernoulli("~ re(id)")}), table, sequence="id", starts=1)
+    (nodes, weights), (mean, sd) = hermegauss(80), fit.estimates().estimate
+    each = stats.bernoulli.pmf(hits[..., None], special.expit(mean + sd * nodes)).prod(1)
+    error = fit.log_likelihood - np.log(each @ weights / weights.sum()).sum()
+    assert f"about {-error:.1f} too low" in fit.message
+
+
+def test_an_approximation_that_breaks_down_is_no_fit(reference):
+    birds = reference.table("dipper")
+    table = {"id": birds.id, "ch": birds.filter(regex="^y").astype(str).agg("".join, axis=1)}
+    with pytest.warns(RuntimeWarning, match="Laplace approximation fails"):
+        fit = jh.fit(ecology.CormackJollySeber(detection="~ re(id)"), table, starts=1)
+    assert np.isnan(fit.aic)
 
 
 def test_what_is_not_supported_is_refused(linear, short_records):
