@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 import equinox as eqx
+import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxhmm.data import Sequences, Table
 from jaxhmm.data.duplicates import merge_duplicates
@@ -126,6 +127,11 @@ def side_log_likelihoods(chain: Chain) -> Array:
     Its derivatives are those of the plain recursion, which compile far sooner than the fast ones.
     """
     return derivatives.run(LogLikelihood(), "auto", chain)
+
+
+def host_generator(key: PRNGKeyArray) -> np.random.Generator:
+    """For draws whose sizes are random, which JAX would compile for each."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def occasion_columns(occasions: np.ndarray, labels: Sequence[Any]) -> dict[str, Any]:

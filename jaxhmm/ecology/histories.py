@@ -51,9 +51,7 @@ class Histories:
     def of_animals(cls, events: np.ndarray, animals: Table, options: Mapping[str, Any]) -> Self:
         weights, labels = options.get("weights"), None
         if weights is None:
-            weights = next(
-                (x for x in animals.columns if str(x).strip().lower() == FREQUENCY), None
-            )
+            weights = column_like(animals, FREQUENCY)
         if options.get("sequence") is not None:
             codes, names = groups(animals, options["sequence"])
             names = names if len(as_list(options["sequence"])) > 1 else [(x,) for x in names]
@@ -103,12 +101,16 @@ def table_of_animals(data: Any, options: Mapping[str, Any]) -> Table:
     return table.on_host()
 
 
+def column_like(table: Table, name: str) -> str | None:
+    """An optional column must not go unread for its case or a stray space."""
+    return next((own for own in table.columns if str(own).strip().lower() == name), None)
+
+
 def _counts(animals: Table, weights: Any) -> np.ndarray | None:
     if weights is None:
         return None
-    counts = (
-        animals.numbers(weights) if isinstance(weights, str) else as_numbers(weights, "weights")
-    )
+    is_column = isinstance(weights, str)
+    counts = animals.numbers(weights) if is_column else as_numbers(weights, "weights")
     if counts.shape != animals.shape:
         raise ValueError(f"weights has {counts.size} numbers for {animals.shape[0]} histories.")
     if not np.isfinite(counts).all():

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxhmm.arithmetic import safe_log
 from jaxhmm.data import DataOptions, Sequences, Table, read_table
-from jaxhmm.ecology.base import parameter
+from jaxhmm.ecology.base import host_generator, parameter
 from jaxhmm.ecology.groups import Groups
 from jaxhmm.ecology.histories import HISTORY, MISSED, Histories, as_strings
 from jaxhmm.ecology.history_table import HistoryTable, as_rows
@@ -102,9 +102,8 @@ class JollySeber(AbstractOpenPopulation):
         """For those never seen, and for the ways to share out the superpopulation."""
         model, by_first_capture = at_least(data.dtype, self), self._first_captures(data)
         seen, unseen = by_first_capture.sum(1), model.values("unseen")
-        ways = (
-            gammaln(seen + unseen + 1) - gammaln(unseen + 1) - gammaln(by_first_capture + 1).sum(1)
-        )
+        ways = gammaln(seen + unseen + 1) - gammaln(unseen + 1)
+        ways -= gammaln(by_first_capture + 1).sum(1)
         return (ways + unseen * model.log_unseen(len(seen), data.dtype)).sum().astype(data.dtype)
 
     def derived(self, data: Sequences) -> list[Quantities]:
@@ -123,11 +122,8 @@ class JollySeber(AbstractOpenPopulation):
 
     def _detections(self) -> Float[Array, "groups occasions"]:
         values = self.values("detection")
-        return (
-            jnp.zeros((len(values), self.n_occasions), values.dtype)
-            .at[:, self._searched]
-            .set(values)
-        )
+        zeros = jnp.zeros((len(values), self.n_occasions), values.dtype)
+        return zeros.at[:, self._searched].set(values)
 
     @property
     def _searched(self) -> np.ndarray:
@@ -206,20 +202,17 @@ class JollySeber(AbstractOpenPopulation):
         first, second = jax.random.split(key)
         many, ends, states = self.populations(first, [np.repeat(range(len(sizes)), sizes)] * count)
         captures = (data.observations[0] > 0) * np.repeat(animal_weights(data), data.lengths)
-        totals = np.bincount(
-            data.covariates[CELL].astype(int), captures, sizes.size * self.n_occasions
-        )
-        shares = np.ravel(self._losses(data)) / np.where(totals > 0, totals, 1)
-        is_lost = np.asarray(
-            jax.random.bernoulli(second, shares[many.covariates[CELL].astype(int)])
-        )
+        losses = np.ravel(self._losses(data))
+        totals = np.bincount(data.covariates[CELL].astype(int), captures, len(losses))
+        shares = (losses / np.where(totals > 0, totals, 1))[many.covariates[CELL].astype(int)]
+        is_lost = host_generator(second).random(many.n_rows) < shares
         is_lost = (is_lost & (many.observations[0] > 0)).reshape(-1, self.n_occasions)
         is_followed = np.cumsum(is_lost, 1) - is_lost == 0
         many = many.take(np.arange(len(is_lost)), 0, is_followed.sum(1))
         return Replicates(_with_first_captures(many), ends, states[is_followed.ravel()])
 
     def simulate(  # pyright: ignore[reportIncompatibleMethodOverride]
-        self, data: Any, *, replicates: None = None, seed: int = 0, **_: Unpack[DataOptions]
+        self, data: Any, *, replicates: None = None, seed: int = 0, **options: Unpack[DataOptions]
     ) -> Simulation:
         """The histories of those seen, out of this many animals, or of a table with their groups.
 
@@ -231,12 +224,14 @@ class JollySeber(AbstractOpenPopulation):
         if not self.designs and n_occasions is None:
             raise ValueError("To simulate, give the model intervals, one fewer than its occasions.")
         model = self if self.designs else self._laid_out(animals, n_occasions or 0, ())
-        groups = model.groups.of_rows(animals)
+        counts = Histories.of_animals(np.zeros(0), animals, options).counts
+        groups = np.repeat(
+            model.groups.of_rows(animals), 1 if counts is None else counts.astype(int)
+        )
         seen, states = model.one_population(jax.random.key(seed), groups, replicates)
         events = np.nan_to_num(seen.observations[0], nan=MISSED).astype(int)
-        columns = {
-            name: x[seen.heads["group"].astype(int)] for name, x in model.groups.columns().items()
-        }
+        members = seen.heads["group"].astype(int)
+        columns = {name: cells[members] for name, cells in model.groups.columns().items()}
         histories = as_strings(events.reshape(-1, model.n_occasions), ("1",))
         return Simulation(states, {HISTORY: histories, **columns})
 

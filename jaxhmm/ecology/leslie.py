@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self, Unpack
@@ -15,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxhmm.data import DataOptions, Sequences, Table, read_table
 from jaxhmm.ecology import stages as by_stage
 from jaxhmm.ecology.ageing import Ageing, log_binomial, log_poisson
-from jaxhmm.ecology.base import AbstractEcologicalModel
+from jaxhmm.ecology.base import AbstractEcologicalModel, host_generator
 from jaxhmm.ecology.stages import Bounds
 from jaxhmm.host import replace
 from jaxhmm.models.base import check_count
@@ -179,9 +180,7 @@ class Leslie(AbstractEcologicalModel):
         return None if larger is None else replace(self, bounds=larger)
 
     def doubt(self, data: Sequences) -> str | None:
-        crowded = [
-            stage for stage, is_so in zip(self.stages, self._crowded(data), strict=True) if is_so
-        ]
+        crowded = list(itertools.compress(self.stages, self._crowded(data)))
         if not crowded:
             return None
         return (
@@ -197,25 +196,22 @@ class Leslie(AbstractEcologicalModel):
 
     def replicate(self, key: PRNGKeyArray, data: Sequences, count: int) -> Replicates:
         """No bound holds these populations. Their states are the numbers, `[rows, stages]`."""
-        data = one_by_one(data)
-        many, rng = copies(data, count), np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        rates = functools.partial(self._rates, many)
-        numbers = by_stage.grow(
-            rng, many, rates("initial_size"), rates("survival"), rates("fecundity")
-        )
+        data, rng = one_by_one(data), host_generator(key)
+        many = copies(data, count)
+        rates = [self._rates(many, kind) for kind in ("initial_size", "survival", "fecundity")]
+        numbers = by_stage.grow(rng, many, *rates)
         counted = numbers[:, [self.stages.index(stage) for stage in self.observations]]
-        counts = (
-            rng.binomial(counted, rates("detection")) if self.is_binomial else rng.poisson(counted)
-        )
+        if self.is_binomial:
+            counts = rng.binomial(counted, self._rates(many, "detection"))
+        else:
+            counts = rng.poisson(counted)
         many = self.with_drawn(many, dict(zip(self.observations, counts.T, strict=True)))
         return Replicates(many, len(data.lengths) * np.arange(count + 1), numbers)
 
     def _rates(self, data: Sequences, kind: str) -> Float[np.ndarray, "rows stages"]:
-        is_first = kind == "initial_size"
-        encoded = (
-            data.heads["first"][1] | data.covariates["transition"][1] | data.covariates[DENSITY][1]
-        )
-        shape = (len(data.lengths) if is_first else data.n_rows,)
+        in_rows = data.covariates["transition"][1] | data.covariates[DENSITY][1]
+        encoded = data.heads["first"][1] | in_rows
+        shape = data.lengths.shape if kind == "initial_size" else (data.n_rows,)
         own = [p for p in self.own if p.name.startswith(kind)]
         return np.stack([p.at_rows(expanded(encoded.get(p.name, ())), shape) for p in own], -1)
 

@@ -137,11 +137,9 @@ class AbstractOpenPopulation(AbstractModel):
 
     def alive(self, entries: Array, losses: Array) -> Float[Array, "... occasions"]:
         """The expected number alive, from those that enter and are removed on each occasion."""
-        steps = (
-            jnp.moveaxis(x, -1, 0) for x in (losses[..., :-1], self.survivals(), entries[..., 1:])
-        )
-        later = lax.scan(_next_size, entries[..., 0], tuple(steps))[1]
-        return jnp.concatenate([entries[..., :1], jnp.moveaxis(later, 0, -1)], -1)
+        steps = losses[..., :-1], self.survivals(), entries[..., 1:]
+        later = lax.scan(_next_size, entries[..., 0], tuple(x.T for x in steps))[1]
+        return jnp.concatenate([entries[..., :1], later.T], -1)
 
     def log_unseen(self, n_groups: int, dtype: np.dtype) -> Float[Array, " groups"]:
         """The log-probability of never being seen."""

@@ -125,9 +125,10 @@ def time_of_death(fit: Any, data: Any = None, **options: Unpack[DataOptions]) ->
     model = getattr(fit, "model", fit)
     if not isinstance(getattr(model, "study", None), Study):
         raise TypeError(f"A {type(model).__name__} is no model of capture histories.")
-    probs = (
-        model.smooth(data, **options).probs if model is fit else fit.state_probs(data, **options)
-    )
+    if model is fit:
+        probs = model.smooth(data, **options).probs
+    else:
+        probs = fit.state_probs(data, **options)
     # An animal that was not released has no states after that, and was not dead until then.
     dead = np.maximum.accumulate(probs[..., -1], 1)
     times = model.study.columns(dead.shape[1])["time"]

@@ -43,10 +43,8 @@ class Roaming(AbstractStep):
         sd: Array,
     ) -> Self:
         shape, places = habitat.lattice()
-        logs = [
-            -0.5 * (habitat.spacing * np.subtract.outer(*[np.arange(n)] * 2) / sd) ** 2
-            for n in shape
-        ]
+        axes = [habitat.spacing * np.arange(n, dtype=sd.dtype) for n in shape]
+        logs = [-0.5 * ((x[:, None] - x) / sd) ** 2 for x in axes]
         is_habitat = np.isin(np.arange(np.prod(shape)), places).reshape(shape).astype(sd.dtype)
         sums = (jnp.exp(logs[0]) @ is_habitat @ jnp.exp(logs[1])).ravel()[places]
         plain = waits[None], enters, survival / sums, 1 - survival[None]

@@ -16,7 +16,9 @@ from jaxhmm.data.ordering import as_list, groups, is_id
 from jaxhmm.data.reading import is_frame
 from jaxhmm.data.table import end_to_end
 from jaxhmm.distributions.supports import COUNTS
+from jaxhmm.ecology.base import host_generator
 from jaxhmm.ecology.habitat import coordinates
+from jaxhmm.ecology.histories import column_like
 from jaxhmm.ecology.history_table import HistoryTable
 from jaxhmm.ecology.study import Columns, frozen_columns, thawed_columns
 from jaxhmm.host import Frozen
@@ -42,10 +44,8 @@ class Traps:
         if given.shape not in ((), (n_occasions, len(places))):
             raise ValueError(f"effort must be a number, or [{n_occasions}, {len(places)}].")
         effort = np.broadcast_to(np.asarray(given, np.float64), (n_occasions, len(places)))
-        if (
-            not COUNTS.contains(np.ceil(effort) if detector == "count" else effort).all()
-            or effort.min() < 0
-        ):
+        nights = np.floor(effort) if detector == "count" else effort
+        if not COUNTS.contains(nights).all():
             raise ValueError('effort must be 0 or more, and whole unless the detector is "count".')
         if detector == "multi" and ((effort > 0) & (effort < effort.max(1, keepdims=True))).any():
             raise ValueError("Traps that compete must all have an occasion's effort, or none.")
@@ -68,9 +68,8 @@ class Traps:
             if options.get(name) is not None:
                 raise ValueError(f"Detections at traps take no {name}=.")
         if is_frame(data) or isinstance(data, Mapping):
-            counts, labels = self._tallied(
-                read_table(data, {**options, "time": None, "sequence": None}), options, times
-            )
+            as_given = read_table(data, {**options, "time": None, "sequence": None})
+            counts, labels = self._tallied(as_given, options, times)
         else:
             counts, labels = np.asarray(as_numbers(data, "The data"), np.float64), None
         if counts.shape[1:] != self.effort.shape or not len(counts):
@@ -97,9 +96,10 @@ class Traps:
         ids = [*as_list(options.get("sequence")), *filter(is_id, table.columns)] or ["id"]
         animals, labels = groups(table, list(dict.fromkeys(ids)))
         occasions = _places(table, options.get("time") or "time", times)
-        each = table.numbers(DETECTIONS) if DETECTIONS in table.columns else np.ones(table.shape)
+        name = column_like(table, DETECTIONS)
+        each = np.ones(table.shape) if name is None else table.numbers(name)
         if not (is_count := COUNTS.contains(each)).all():
-            raise ValueError(f"Column 'count' has no count at {table.first_place(~is_count)}.")
+            raise ValueError(f"Column {name!r} has no count at {table.first_place(~is_count)}.")
         counts = np.zeros((len(labels), *self.effort.shape))
         np.add.at(counts, (animals, occasions, _places(table, "trap", self.names)), each)
         return counts, labels
@@ -125,32 +125,25 @@ class Traps:
         effort, rates = self.effort.array.astype(log_rates.dtype), jnp.exp(log_rates)
         spent = jnp.asarray(effort)[occasions]
         if self.detector == "count":
-            slopes, ways = (
-                log_rates,
-                (xlogy(counts, spent + (spent == 0)) - gammaln(counts + 1)).sum(1),
-            )
+            slopes = log_rates
+            ways = xlogy(counts, spent + (spent == 0)).sum(1)
         elif self.detector == "proximity":
             slopes = log_rates + _log_excess(rates)
-            ways = (gammaln(spent + 1) - gammaln(counts + 1) - gammaln(spent - counts + 1)).sum(1)
+            ways = (gammaln(spent + 1) - gammaln(spent - counts + 1)).sum(1)
         else:
-            slopes = log_rates + _log_excess(
-                (rates * (effort > 0)[..., None]).sum(1, keepdims=True)
-            )
-            nights, free = spent.max(1), spent.max(1) - counts.sum(1)
-            ways = gammaln(nights + 1) - gammaln(free + 1) - gammaln(counts + 1).sum(1)
-        by_occasion = (
-            jax.nn.one_hot(occasions, len(effort), dtype=counts.dtype)[..., None] * counts[:, None]
-        )
+            competing = (rates * (effort > 0)[..., None]).sum(1, keepdims=True)
+            slopes, nights = log_rates + _log_excess(competing), spent.max(1)
+            ways = gammaln(nights + 1) - gammaln(nights - counts.sum(1) + 1)
+        constant = ways - gammaln(counts + 1).sum(1)
+        is_occasion = jax.nn.one_hot(occasions, len(effort), dtype=counts.dtype)
+        by_occasion = is_occasion[:, :, None] * counts[:, None]
         linear = jnp.tensordot(by_occasion, slopes, 2, precision="highest")
-        return linear - (effort[..., None] * rates).sum(1)[occasions] + ways[:, None]
+        return linear - (effort[..., None] * rates).sum(1)[occasions] + constant[:, None]
 
     def draw(
         self, key: PRNGKeyArray, rates: Float[np.ndarray, "rows traps"], occasions: np.ndarray
     ) -> np.ndarray:
-        rng, effort = (
-            np.random.default_rng(np.asarray(jax.random.key_data(key))),
-            self.effort.array[occasions],
-        )
+        rng, effort = host_generator(key), self.effort.array[occasions]
         if self.detector == "count":
             return rng.poisson(effort * rates).astype(float)
         if self.detector == "proximity":

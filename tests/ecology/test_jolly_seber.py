@@ -72,7 +72,7 @@ def test_groups_losses_and_a_missed_occasion_equal_enumeration():
 
 
 def test_the_bootstrap_draws_new_animals_and_agrees_with_the_delta_method():
-    states, data = JollySeber(0.8, 0.5, 0.3, intervals=[1] * 4).simulate(800)
+    states, data = JollySeber(0.8, 0.5, 0.3, intervals=[1] * 4).simulate({"freq": [500, 300]})
     assert (states[np.array([list(x) for x in data["ch"]]) == "1"] == 1).all()
     data["freq"] = np.where(np.arange(len(states)) % 20, 1, -1)
     fit = jh.fit(JollySeber(), data, starts=1)

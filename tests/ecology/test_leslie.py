@@ -63,13 +63,13 @@ SHARED = {
 }
 
 
-def test_counts_and_histories_are_recovered_together_and_the_bounds_grow():
+def test_counts_and_histories_are_recovered_together():
     sites = pd.DataFrame({"site": np.repeat(range(4), 8)})
     counts = Leslie(STAGES, [0.4, 0.65], 0.8, [3, 4]).simulate(sites, sequence="site").observations
     marked = CormackJollySeber(0.65, 0.6, first_survival=0.4).simulate(["10000"] * 400)
     data = {"counts": sites.assign(**counts), "marks": marked.observations}
     models = {
-        "counts": Leslie(STAGES, counted="adult"),
+        "counts": Leslie(STAGES, counted="adult", bounds=[36, 30]),
         "marks": CormackJollySeber(first_survival="~ 1"),
     }
     fit = jh.fit(Joint(models, SHARED), data, sequence={"counts": "site"}, starts=1)
@@ -98,26 +98,30 @@ def test_counts_and_histories_are_recovered_together_and_the_bounds_grow():
         fit.viterbi()
 
 
-def test_a_bound_that_matters_is_reported():
-    model = Leslie(STAGES, [0.4, 0.7], 0.9, [3, 4], bounds=[30, 6])
-    model, data = model.encode(model.read({"young": [3, 4], "adult": [5, 6]}, {}))
-    assert "['adult'] reach their bounds" in model.doubt(data)
-    assert model.enlarged(data) is None
+def test_a_bound_that_matters_is_raised_or_reported():
+    counts, rates = {"adult": [2, 1]}, ([0.4, 0.7], 4.0, [9, 2])
+    model = Joint({"herd": Leslie(STAGES, *rates, counted="adult")})
+    model, data = model.encode(model.read({"herd": counts}, {}))
+    assert "reach their bounds in [9, 9]" in model.doubt(data)
+    assert model.enlarged(data).part("herd").bounds.largest[0] > 9
+    held = Leslie(STAGES, *rates, counted="adult", bounds=9)
+    held, data = held.encode(held.read(counts, {}))
+    assert held.enlarged(data) is None
 
 
-def test_a_shared_formula_is_the_fit_to_the_pooled_data_and_can_be_bootstrapped(rng):
+def test_a_shared_formula_has_one_design_and_can_be_bootstrapped(rng):
     animals = {"ch": ["1000"] * 300, "mass": rng.integers(3, size=300)}
     table = pd.DataFrame(CormackJollySeber(0.7, 0.6).simulate(animals).observations)
     model = CormackJollySeber("~ scale(mass)")
-    shared = {"b.survival": "a.survival", "a.detection": "b.detection"}
-    joint = jh.fit(
-        Joint({"a": model, "b": model}, shared), {"a": table[:100], "b": table[100:]}, starts=1
+    joint = Joint(
+        {"a": model, "b": model}, {"b.survival": "a.survival", "a.detection": "b.detection"}
     )
-    pooled = jh.fit(model, table, starts=1)
-    assert joint.aic == pytest.approx(pooled.aic, abs=1e-5)
-    error = pooled.estimates().se["detection"]
-    assert joint.estimates().se["b.detection"] == pytest.approx(error, rel=1e-3)
-    assert joint.bootstrap(30).estimates().se["b.detection"] == pytest.approx(error, rel=0.4)
+    fit = jh.fit(joint, {"a": table[:100], "b": table[100:]}, starts=1)
+    assert fit.n_params == 3
+    assert fit.log_likelihood == pytest.approx(fit.model.part("b").log_likelihood(table))
+    replicates = fit.bootstrap(30).values()["b.detection"]
+    assert replicates.mean() == pytest.approx(fit.model.part("a").detection, abs=0.03)
+    assert 0.015 < replicates.std() < 0.06
 
 
 def test_a_joint_likelihood_keeps_each_model_s_extra_term():
