@@ -15,7 +15,7 @@ from jaxhmm.parameters.effects import Read, Regression
 
 MOST_PATTERNS = 2**12
 MOST_EXPANDED = 2**22  # numbers; a larger design of factors is kept as a code for each row
-TYPICAL_ROWS = 2**16
+TYPICAL_ROWS = 2**20  # enough to tell the scale of a covariate
 
 
 @jax.tree_util.register_dataclass
@@ -29,12 +29,20 @@ class Coded:
     def expanded(self) -> Any:
         return jnp.asarray(self.patterns.array, self.places.dtype)[self.places.astype(jnp.int32)]
 
-    def __getitem__(self, used: np.ndarray) -> np.ndarray:
+    def typical(self, used: np.ndarray) -> np.ndarray:
         """Fewer rows than are used, but with each pattern's share of them."""
         patterns = self.patterns.array
         counts = np.bincount(self.places[used].astype(np.int32), minlength=len(patterns))
         share = min(1, TYPICAL_ROWS / max(1, counts.sum()))
         return np.repeat(patterns, np.ceil(share * counts).astype(int), 0)
+
+
+def typical_rows(covariates: tuple[Any, ...], used: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The rows that are used, or of very many a sample, which is the same in every call."""
+    chosen, share = used, TYPICAL_ROWS / max(1, np.count_nonzero(used))
+    if share < 1:
+        chosen = used & (np.random.default_rng(0).random(used.shape, np.float32) < share)
+    return tuple(x.typical(used) if isinstance(x, Coded) else x[chosen] for x in covariates)
 
 
 def expanded(covariates: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -20,6 +20,7 @@ from jaxhmm.kernels.rowwise import PerRow, density_term, varying_transition_term
 from jaxhmm.kernels.stationary import log_stationary_of
 from jaxhmm.kernels.transitions import Logits, as_operator, as_weights, operator_term
 from jaxhmm.models.base import KNOWN_STATES, AbstractModel, Key, StreamTails, at_least
+from jaxhmm.models.patterns import typical_rows
 from jaxhmm.models.row_encoding import RowEncoder
 from jaxhmm.models.row_functions import DENSITY, Needs, RowFunction, find_needs
 from jaxhmm.parameters import Parameter
@@ -94,12 +95,12 @@ class AbstractRowModel(AbstractModel):
             (in_density, data.observed(0)),
         )
         in_use = {
-            name: tuple(x[used] for x in own) for rows, used in parts for name, own in rows.items()
+            name: typical_rows(own, used) for rows, used in parts for name, own in rows.items()
         }
         for name in in_density.keys() & set(self.by_visit):
-            counts = observed[self.observations[0]][data.observed(0)]
+            counts = observed[self.observations[0]]
             was_made = ~np.isnan(counts.reshape(*counts.shape[:2], -1)).all(-1)
-            in_use[name] = tuple(x[was_made] for x in in_use[name])
+            in_use[name] = typical_rows(in_density[name], was_made & data.observed(0)[:, None])
         return in_use
 
     def per_row(
