@@ -143,9 +143,9 @@ class AbstractStep(AbstractOperator):
     def into(self, arithmetic: AbstractArithmetic, states: Int[Array, " lanes"]) -> Message:
         """The weight of moving from each state into each lane's given state."""
         is_given = jnp.arange(self.n_states)[:, None] == states
-        given = jnp.where(is_given, arithmetic.one, arithmetic.zero)
-        dtype = jax.tree.leaves(self)[0].dtype
-        return self.transpose(arithmetic).apply(arithmetic, given.astype(dtype))
+        one = jnp.asarray(arithmetic.one, jax.tree.leaves(self)[0].dtype)
+        given = jnp.where(is_given, one, arithmetic.zero)
+        return self.transpose(arithmetic).apply(arithmetic, given)
 
     def count(self, arithmetic: AbstractArithmetic, before: Array, after: Array) -> Self:
         """How often each value is expected to be used, with a last axis of sequences.
