@@ -67,30 +67,33 @@ class AbstractAbundance(AbstractSurveyModel):
     def transition(self, p: Any, row: Any) -> Any:
         if self.columns.season is None:
             return Banded(jnp.ones(1), [0], self.n_states)
-        before, after = np.indices((self.n_states, self.n_states))
-        survives, dies = p.log_of("survival")
-        logs = times_log(after, survives) + times_log(np.maximum(before - after, 0), dies)
-        ways = (
-            log_gamma(before + 1.0) - log_gamma(after + 1.0) - log_gamma(abs(before - after) + 1.0)
+        before, after = jnp.indices((self.n_states, self.n_states))
+        (survives, dies), deaths = p.log_of("survival"), jnp.maximum(before - after, 0)
+        logs = (
+            self._log_factorial(before) - self._log_factorial(after) - self._log_factorial(deaths)
         )
-        survivors = jnp.exp(jnp.where(after <= before, ways + logs, -jnp.inf))
+        logs += times_log(after, survives) + times_log(deaths, dies)
+        survivors = jnp.exp(jnp.where(after <= before, logs, -jnp.inf))
         recruits = jnp.where(after >= before, self._poisson(p.recruitment)[after - before], 0)
         return jnp.matmul(survivors, recruits, precision="highest")
 
+    def _log_factorial(self, numbers: Array) -> Array:
+        return jnp.asarray(log_gamma(np.arange(self.n_states) + 1.0))[numbers.astype(int)]
+
     def _poisson(self, mean: Array) -> Array:
-        numbers = np.arange(self.n_states, dtype=float)
-        return jnp.exp(times_log(numbers, log(mean)) - mean - log_gamma(numbers + 1))
+        numbers = jnp.arange(self.n_states)
+        return jnp.exp(times_log(numbers, log(mean)) - mean - self._log_factorial(numbers))
 
     def log_density(self, p: Any, row: Any) -> Array:
         """Each visit's counts, and the animals left over, are multinomial."""
         counts = jnp.nan_to_num(jnp.stack([row[name] for name in self.observations]))
         counted, missed = self.log_chances(p, row)
-        log_factorials = jnp.asarray(log_gamma(np.arange(self.n_states) + 1.0))
-        of_counts = times_log(counts, counted) - log_factorials[counts.astype(int)]
-        others = jnp.arange(self.n_states)[:, None] - counts.sum(0).astype(int)
-        is_enough, others = (others >= 0).all(1), jnp.maximum(others, 0)
-        of_others = log_factorials[:, None] - log_factorials[others] + times_log(others, missed)
-        return jnp.where(is_enough, of_counts.sum() + of_others.sum(1), -jnp.inf)
+        of_counts = times_log(counts, counted) - self._log_factorial(counts)
+        animals, totals = jnp.arange(self.n_states)[:, None], counts.sum(0)
+        others = jnp.maximum(animals - totals, 0)
+        ways = self._log_factorial(animals) - self._log_factorial(others)
+        logs = of_counts.sum() + (ways + times_log(others, missed)).sum(1)
+        return jnp.where((animals >= totals).all(1), logs, -jnp.inf)
 
     # The bound
 

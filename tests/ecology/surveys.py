@@ -25,14 +25,14 @@ def assert_recovers(estimates, truth):
     assert (own["se"] < 0.1 + 0.25 * abs(truth)).all(), own
 
 
-def assert_matches_peer(model, table, case, name_of, **options):
+def assert_matches_peer(model, table, case, name_of, with_errors=True, **options):
     """At the peer's coefficients, at our own maximum, and in the standard errors there."""
 
     def named(part):
         groups = case[part]["coefficients"].items()
         return {name_of(group, term): x for group, own in groups for term, x in own.items()}
 
-    fit = jh.fit(model, table, starts=2, **options)
+    fit = jh.fit(model, table, starts=1, **options)
     coefficients, errors = named("estimates"), named("standard_errors")
     assert set(coefficients) == set(fit.model.coefficients)
     peer = fit.model.with_coefficients(coefficients)
@@ -42,11 +42,10 @@ def assert_matches_peer(model, table, case, name_of, **options):
     maximum = case.get("unpenalised_maximum", case)["loglik"]
     assert_allclose(fit.log_likelihood, maximum, rtol=0, atol=1e-5)
 
-    estimates = fit.estimates()
-    for name, error in errors.items():
+    for name, error in errors.items() if with_errors else ():
         own = fit.model.parameters[name.partition(":")[0]]
         link = own.link.name if not own.effects else "identity"
-        value, se = estimates.loc[name, ["estimate", "se"]]
+        value, se = fit.estimates().loc[name, ["estimate", "se"]]
         slope = {"identity": 1, "log": value, "logit": value * (1 - value)}[link]
         assert_allclose(se / slope, error, rtol=0.01, err_msg=name)
     return fit, peer

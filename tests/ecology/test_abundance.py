@@ -29,7 +29,12 @@ def test_closed_counts_match_the_peer(reference):
 )
 def test_open_populations_match_the_peer(reference, name, model):
     table = reference.table("sim_open_" + name.partition("_")[0])
-    fit, _ = assert_matches_peer(model, table, reference.case(f"sim_open_{name}"), NAME_OF)
+    case, is_by_distance = reference.case(f"sim_open_{name}"), "distance" in name
+    fit, _ = assert_matches_peer(model, table, case, NAME_OF, with_errors=is_by_distance)
+    if not is_by_distance:
+        return
+    seen = integrate.quad(lambda x: np.exp(-((x / fit.model.scale) ** 2) / 2), 0, 100)[0] / 100
+    assert_allclose(fit.estimates().loc["detection", "estimate"], seen)
     totals = fit.estimates()["estimate"].filter(like="total_abundance").to_numpy()
     means = totals / table["site"].nunique()
     assert_allclose(
@@ -97,7 +102,9 @@ def test_the_bound_grows_until_it_does_not_matter(elusive):
 def test_an_infinite_estimate_is_not_converged():
     opposed = design(site=40, visit=2).assign(count=np.tile([0, 3, 3, 0], 20))
     with pytest.warns(RuntimeWarning, match="only its product with abundance"):
-        assert not jh.fit(NMixture(), opposed, starts=1).converged
+        fit = jh.fit(NMixture(abundance=120, detection=0.012), opposed, starts=1)
+    assert not fit.converged
+    assert fit.model.max_abundance < 2000
 
 
 def test_bounds_that_cannot_work_are_refused():

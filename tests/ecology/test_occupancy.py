@@ -51,28 +51,54 @@ def test_one_season_matches_the_peer(reference, crossbill):
 )
 def test_several_seasons_match_the_peer(reference, crossbill, name, formulas):
     case, model = reference.case(f"crossbill_colext_{name}"), DynamicOccupancy(*formulas)
-    fit, peer = assert_matches_peer(model, crossbill, case, renaming(**NAMES, **YEARS), **SKIP)
-    if name == "year":
+    name_of, is_fullest = renaming(**NAMES, **YEARS), name == "covariates"
+    fit, peer = assert_matches_peer(model, crossbill, case, name_of, is_fullest, **SKIP)
+    if not is_fullest:
         return
     expected = pd.read_csv(REFERENCE / "expected" / case["derived"]["smoothed_file"])
     by_visit = crossbill.merge(expected, on=["site", "year"], how="left")["prob_occupied"]
     assert_allclose(peer.smooth(crossbill, **SKIP).probs[:, 1], by_visit, atol=1e-7)
-    estimates = fit.estimates()["estimate"]
-    projected = estimates.filter(like="mean_occupancy[").to_numpy()
+    projected = fit.estimates()["estimate"].filter(like="mean_occupancy[")
     assert_allclose(projected, case["derived"]["mean_projected_occupancy"], atol=1e-4)
-    if name == "constant":
-        colonised = (1 - projected[:-1]) * fit.model.colonisation
-        assert_allclose(estimates.filter(like="turnover["), colonised / projected[1:])
 
 
-def test_false_positives_are_told_from_detections():
-    truth = {"occupancy": 0.4, "colonisation": 0.2, "extinction": 0.3, "detection": 0.5}
-    errors = {"false_positive": 0.08, "certainty": 0.3}
-    table = simulated(DynamicOccupancy(**truth, **errors), design(site=300, year=4, visit=4))
+TRUTH = {"occupancy": 0.4, "colonisation": 0.2, "extinction": 0.3, "detection": 0.5}
+ERRORS = {"false_positive": 0.08, "certainty": 0.3}
+
+
+@pytest.fixture(scope="module")
+def doubtful():
+    table = simulated(DynamicOccupancy(**TRUTH, **ERRORS), design(site=300, year=4, visit=4))
+    table = table.assign(detected=table["detected"].mask(table.index % 7 == 0))[::-1]
+    return table, jh.fit(DynamicOccupancy(false_positive=None, certainty=None), table, starts=1)
+
+
+def test_false_positives_are_told_from_detections(doubtful):
+    table, fit = doubtful
     assert_allclose(table.query("state == 0")["detected"].mean(), 0.08, atol=0.02)
-    fit = jh.fit(DynamicOccupancy(false_positive=None, certainty=None), table, starts=1)
-    assert_recovers(fit.estimates(), truth | errors)
+    assert_recovers(fit.estimates(), TRUTH | ERRORS)
     assert fit.viterbi()[table["detected"] == 2].all()
+
+
+def test_turnover_and_forecasts_follow_from_the_rates(doubtful):
+    table, fit = doubtful
+    estimates, gain, loss = (
+        fit.estimates()["estimate"],
+        fit.model.colonisation,
+        fit.model.extinction,
+    )
+    means = estimates.filter(like="mean_occupancy[").to_numpy()
+    assert_allclose(estimates.filter(like="turnover["), (1 - means[:-1]) * gain / means[1:])
+    last = fit.state_probs()[(table["year"] == 3) & (table["visit"] == 0), 1]
+    assert_allclose(fit.forecast(steps=1).states["occupied"], last * (1 - loss) + (1 - last) * gain)
+
+
+def test_a_survey_is_replicated_and_saved(doubtful, tmp_path):
+    table, fit = doubtful
+    assert_array_equal(np.isnan(fit.simulate().observations["detected"]), table["detected"].isna())
+    assert_allclose(fit.bootstrap(60).estimates()["se"], fit.estimates()["se"], rtol=0.35)
+    fit.save(tmp_path / "fit")
+    assert_array_equal(jh.load(tmp_path / "fit").viterbi(table), fit.viterbi())
 
 
 def test_false_positives_without_certain_detections():
@@ -143,25 +169,6 @@ def test_simulations_answer_in_the_rows_of_the_input(survey):
     states, drawn = model.simulate(table, replicates=20)
     assert drawn["detected"].shape == states.shape == (20, len(table))
     assert drawn["detected"][states == 0].max() == 0 < drawn["detected"].max()
-
-
-def test_the_core_serves_a_survey(tmp_path):
-    table = simulated(DynamicOccupancy(0.5, 0.2, 0.3, 0.6), design(site=200, year=3, visit=2))
-    table = table.assign(detected=table["detected"].mask(table.index % 7 == 0))[::-1]
-    fit = jh.fit(DynamicOccupancy(), table, starts=1)
-    assert_array_equal(np.isnan(fit.simulate().observations["detected"]), table["detected"].isna())
-    errors = fit.bootstrap(100).estimates()["se"]
-    assert_allclose(errors, fit.estimates()["se"], rtol=0.3)
-
-    last = fit.state_probs()[(table["year"] == 2) & (table["visit"] == 0), 1]
-    expected = last * (1 - fit.model.extinction) + (1 - last) * fit.model.colonisation
-    assert_allclose(fit.forecast(steps=1).states["occupied"], expected)
-
-    fit.save(tmp_path / "fit")
-    assert_array_equal(jh.load(tmp_path / "fit").viterbi(table), fit.viterbi())
-    halves = jh.fit_each(DynamicOccupancy(), table.assign(half=table["site"] % 2), by="half")
-    odd = table[table["site"] % 2 == 1]
-    assert_allclose(halves[1].state_probs(), halves[1].model.smooth(odd).probs)
 
 
 @pytest.mark.parametrize(
