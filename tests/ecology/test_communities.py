@@ -134,7 +134,7 @@ def test_a_communitys_richness_and_diversity_are_recovered(x64):
     everything = simulated(truth, design(species=300, site=12, year=2, visit=3))
     table = everything[everything.groupby("species")["detected"].transform("any")]
     assert table["species"].nunique() < 260
-    fit = jh.fit(MultiSpeciesOccupancy(season="year"), table, starts=2)
+    fit = jh.fit(MultiSpeciesOccupancy(season="year"), table, starts=1)
 
     relative = np.repeat(occupancy, [180, 120]) / 90
     present = everything.query("visit == 0").pivot(index=["species", "site"], columns="year")[

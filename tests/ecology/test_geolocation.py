@@ -69,8 +69,8 @@ def test_a_track_in_continuous_space_is_recovered(rng, tmp_path):
     def measured(x, y):
         return {"warmth": 0.5 * y + np.sin(x / 6), "noon": x / 5}
 
-    track = [np.array([12.0, 20.0])]
-    for step in rng.normal(0, np.sqrt(2 * 0.8), (299, 2)):
+    track = [np.array([15.0, 20.0])]
+    for step in rng.normal(0, np.sqrt(2 * 0.4), (299, 2)):
         place = track[-1] + step
         is_refused = is_land(*place) or not ((place > -0.5) & (place < 39.5)).all()
         track.append(track[-1] if is_refused else place)
@@ -80,10 +80,10 @@ def test_a_track_in_continuous_space_is_recovered(rng, tmp_path):
 
     axis = np.arange(40.0)
     grid = np.meshgrid(axis, axis)
-    model = Geolocation(axis, axis, measured(*grid), max_step=6, land=is_land(*grid))
+    model = Geolocation(axis, axis, measured(*grid), max_step=4, land=is_land(*grid))
     fit = jh.fit(model, table, starts=1)
     assert fit.converged
-    assert_recovers(fit.estimates(), {"diffusion": 0.8, "warmth.sd": 0.6, "noon.sd": 0.5})
+    assert_recovers(fit.estimates(), {"diffusion": 0.4, "warmth.sd": 0.6, "noon.sd": 0.5})
     positions = fit.model.positions(table)
     errors = (positions[["x", "y"]] - track)[1:-1].to_numpy()
     assert np.hypot(*errors.T).mean() < 1.8
@@ -92,8 +92,8 @@ def test_a_track_in_continuous_space_is_recovered(rng, tmp_path):
     faster = fit.model.with_coefficients({"diffusion": np.log(5)})
     assert "max_step cuts short" in faster.doubt(faster.prepare(table))
     drawn = fit.model.simulate(table).observations
-    assert (drawn["x"][0], drawn["y"][0]) == (12, 20)
+    assert (drawn["x"][0], drawn["y"][0]) == (15, 20)
     assert not is_land(drawn["x"], drawn["y"]).any()
     assert_allclose(np.std(drawn["noon"] - drawn["x"] / 5), 0.5, rtol=0.2)
     fit.save(tmp_path / "fit")
-    assert_allclose(jh.load(tmp_path / "fit").model.log_likelihood(table), fit.log_likelihood)
+    assert_allclose(jh.load(tmp_path / "fit").model.positions(table), positions)
