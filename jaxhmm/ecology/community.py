@@ -12,14 +12,13 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxhmm.data import Sequences, Table
 from jaxhmm.distributions.special import log_gamma, times_log
-from jaxhmm.ecology.base import parameter
+from jaxhmm.ecology.base import parameter, side_log_likelihoods
 from jaxhmm.ecology.detections import AbstractDetectionModel, as_table, yes_and_no
 from jaxhmm.ecology.diversity import diversity
 from jaxhmm.ecology.occupancy import colonisation_and_extinction
 from jaxhmm.ecology.survey_table import Survey
 from jaxhmm.ecology.surveys import survey_columns
 from jaxhmm.host import replace
-from jaxhmm.kernels import derivatives
 from jaxhmm.models.base import check_count
 from jaxhmm.models.row_functions import DENSITY
 from jaxhmm.models.simulation import Replicates
@@ -114,7 +113,7 @@ class MultiSpeciesOccupancy(AbstractDetectionModel):
         """Of the species never detected, and of the ways to choose the others from them all."""
         first, (name,) = _first_species(data), self.observations
         never = self.with_columns(first, {name: 0 * first.covariates[DENSITY][0][name]})
-        log_never = derivatives.log_likelihood(self.chain(never), "auto", total=True)
+        log_never = side_log_likelihoods(self.chain(never)).sum()
         seen, unseen = _n_detected(data), jnp.asarray(self.undetected, data.dtype)
         ways = log_gamma(seen + unseen + 1) - log_gamma(seen + 1) - log_gamma(unseen + 1)
         return ways + times_log(unseen, log_never)
