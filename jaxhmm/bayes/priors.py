@@ -18,7 +18,7 @@ from jaxhmm.parameters.links import ANGLE, LOGITS, SIMPLEX, Covariance, Link, lo
 from jaxhmm.parameters.shrinkage import AbstractShrunk
 
 WIDTH = 2.5  # on a logarithm or a logit, or in units of the data
-ANGLE_WIDTH = 4.0  # this normal, wrapped, is uniform to 0.1 %, yet keeps a chain from drifting off
+TURNS = 4  # over which the prior of an angle, which is not wrapped, is flat
 FLAT = 0.1  # information on a logarithm, below which the estimate says nothing of its size
 LOGIT_WIDTH = 1.5  # about the posterior sd of the logit of a probability that no data support
 
@@ -35,7 +35,7 @@ class Default(NamedTuple):
     """Where one parameter's default prior lies."""
 
     own: Normal
-    """Of its entries. For probabilities, whose prior is uniform, only the width means anything."""
+    """Of its entries. Where their prior is uniform, the width only guides the sampler."""
     slopes: tuple[Normal, ...]
 
 
@@ -82,7 +82,7 @@ def default_for(
 def _for_entries(fitted: Parameter, information: Parameter, n_observations: float) -> Normal:
     link, layout, states = fitted.link, fitted.layout, tuple(range(fitted.spec.state_axes))
     if link == ANGLE:
-        return Normal(0.0, ANGLE_WIDTH)
+        return Normal(np.mean(fitted.eta), WIDTH)
     if _is_uniform(link) or not layout.n_free:
         return Normal(0.0, LOGIT_WIDTH)
     is_free = layout.kinds == Kind.FREE
@@ -152,6 +152,9 @@ def _log_jacobians(parameter: Parameter) -> Any:
 
 def _log_defaults(parameter: Parameter, normal: Normal) -> Any:
     link, eta = parameter.link, _free_eta(parameter)
+    if link == ANGLE:  # soft edges keep a chain from drifting off; wrapped, it is exactly uniform
+        turned = eta - normal.centre
+        return -softplus(turned - np.pi * TURNS) - softplus(-turned - np.pi * TURNS)
     if link == LOGITS:
         return -softplus(eta) - softplus(-eta)
     if _is_uniform(link):
