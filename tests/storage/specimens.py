@@ -90,6 +90,8 @@ MODELS = {
     "continuous": lambda: jh.ContinuousTimeHMM(2, {"x": jh.Normal()}, "~ depth"),
     "occupancy": lambda: surveyed(ecology.DynamicOccupancy(occupancy="~ depth")),
     "counts": lambda: surveyed(ecology.OpenNMixture(detection="~ depth")),
+    "recapture": lambda: jh.initialize(ecology.CormackJollySeber("~ time"), ["110", "101", "011"]),
+    "superpopulation": lambda: jh.initialize(ecology.JollySeber("~ time"), ["110", "101", "011"]),
     "sparse": lambda: on_operator(jh.Sparse([0.5, 0.5, 1], [0, 0, 1], [0, 1, 0], 2)),
     "banded": lambda: on_operator(jh.Banded(np.full((4, 3), 1 / 3), (-1, 0, 1))),
     "stencil": lambda: on_operator(
