@@ -16,14 +16,7 @@ from jaxhmm import ecology
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 OCCASIONS = 20
-SIZES = (
-    (250_000, "~ 1", OCCASIONS - 1),
-    (500_000, "~ 1", OCCASIONS - 1),
-    (1_000_000, "~ 1", OCCASIONS - 1),
-    (1_000_000, "~ time", OCCASIONS - 1),
-    (1_000_000, "~ 1", 1),
-)
-"""The animals, the formula of detection, and on how many occasions animals are marked."""
+SIZES = (250_000, 500_000, 1_000_000)
 
 
 def reference_cases() -> dict[str, tuple[Any, Any]]:
@@ -61,23 +54,26 @@ def against_marked() -> None:
         )
 
 
-def marked_animals(count: int, cohorts: int) -> pd.DataFrame:
-    """The logit of survival is 1 + mass / 2, and detection is 0.6."""
+def marked_animals(count: int) -> pd.DataFrame:
+    """The logit of survival is 1 + mass / 2, and detection is 0.6.
+
+    All are marked on the first occasion, which makes the most rows.
+    """
     rng = np.random.default_rng(0)
-    mass, first = rng.normal(size=count), rng.integers(cohorts, size=count)
-    last = first + rng.geometric(1 / (1 + np.exp(1 + mass / 2))) - 1
+    mass = rng.normal(size=count)
+    last = rng.geometric(1 / (1 + np.exp(1 + mass / 2))) - 1
     symbols = np.empty((count, OCCASIONS), np.uint8)
     for t in range(OCCASIONS):
-        is_seen = (t > first) & (t <= last) & (rng.random(count) < 0.6)
-        symbols[:, t] = ord("0") + (is_seen | (t == first))
+        is_seen = (t <= last) & (rng.random(count) < 0.6)
+        symbols[:, t] = ord("0") + (is_seen | (t == 0))
     return pd.DataFrame({"ch": symbols.view(f"S{OCCASIONS}")[:, 0].astype(str), "mass": mass})
 
 
-def one_size(count: int, detection: str, cohorts: int) -> None:
-    animals, start = marked_animals(count, cohorts), time.perf_counter()
-    fit = fit_with_errors(ecology.CormackJollySeber("~ mass", detection), animals)
+def one_size(count: int) -> None:
+    animals, start = marked_animals(count), time.perf_counter()
+    fit = fit_with_errors(ecology.CormackJollySeber("~ mass"), animals)
     print(
-        f"| {count:,} | `{detection}` | {cohorts} | {time.perf_counter() - start:.1f} | "
+        f"| {count:,} | {time.perf_counter() - start:.1f} | "
         f"{len(fit.history)} | {megabytes('VmHWM'):,.0f} | "
         f"{fit.model.coefficients['survival: mass']:.3f} |"
     )
@@ -87,16 +83,16 @@ def main() -> None:
     if REFERENCE.is_dir():
         against_marked()
     print(
-        "\n| animals | detection | cohorts | seconds, with compiling | evaluations "
-        "| peak of the process (MB) | slope (0.5) |\n|--:|---|--:|--:|--:|--:|--:|",
+        "\n| animals | seconds, with compiling | evaluations "
+        "| peak of the process (MB) | slope (0.5) |\n|--:|--:|--:|--:|--:|",
         flush=True,
     )
     for size in SIZES:  # each in a process of its own, which has its own peak
-        subprocess.run([sys.executable, "-m", "benchmarks.capture", *map(str, size)], check=True)
+        subprocess.run([sys.executable, "-m", "benchmarks.capture", str(size)], check=True)
 
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        one_size(int(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
+        one_size(int(sys.argv[1]))
     else:
         main()

@@ -33,7 +33,7 @@ class Coded:
         """Fewer rows than are used, but with each pattern's share of them."""
         patterns = self.patterns.array
         counts = np.bincount(self.places[used].astype(np.int32), minlength=len(patterns))
-        share = min(1, TYPICAL_ROWS / max(1, counts.sum()))
+        share = min(1, TYPICAL_ROWS / max(1, counts.sum() * patterns.shape[1]))
         return np.repeat(patterns, np.ceil(share * counts).astype(int), 0)
 
 
