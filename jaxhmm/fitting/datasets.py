@@ -121,7 +121,9 @@ class Datasets(eqx.Module):
             lambda x: _padded(x, n_rows, dtype, where), (data.observations, data.covariates)
         )
         self.sequences = _sequences(data, ends, bucket(np.diff(ends).max(), per_octave=4), dtype)
-        self.n_steps = self.span if self.n_sequences == 1 else bucket(data.n_steps)
+        # Among very many sequences, the padding of each costs more than a compilation.
+        longest = bucket(data.n_steps, 4 if self.n_sequences > 2**15 else 1)
+        self.n_steps = self.span if self.n_sequences == 1 else longest
 
     @property
     def n_sequences(self) -> int:
