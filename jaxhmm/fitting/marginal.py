@@ -50,40 +50,47 @@ def fit_marginal(problem: Problem, fit_joint: Callable[[Problem], Fit]) -> Fit:
     guessed = with_shrinkage(problem.model, log_sd=_guessed_log_sds(problem))
     problem = dataclasses.replace(problem, model=guessed, holds_sds=True)
     joint = fit_joint(problem)
-    point = problem.coordinates.vector(joint.model)
-    has_collapsed = set(joint.start_endings) <= {str(Status.COLLAPSED), str(Status.IMPOSSIBLE)}
-    laplace, failure = Laplace(problem, point), joint.message if has_collapsed else None
-    failure = failure or _spline_doubt(joint.model)
-    first = None if failure else laplace.first_mode(point)
-    if first is None:
-        return _failed(joint, failure or (NO_MODE if joint.converged else joint.message))
+    if set(joint.start_endings) <= {str(Status.COLLAPSED), str(Status.IMPOSSIBLE)}:
+        return _failed(joint, joint.message)
+    if doubt := _spline_doubt(joint.model):
+        return _failed(joint, doubt)
 
+    point = problem.coordinates.vector(joint.model)
+    laplace = Laplace(problem, point)
+    first = laplace.first_mode(point)
+    if first is None:
+        return _failed(joint, NO_MODE if joint.converged else joint.message)
     mode, status, history = _maximise(problem, laplace, first)
     if laplace.is_degenerate(mode):
         return _failed(joint, DEGENERATE)
-    message, error = (
-        MESSAGES.get(status, NO_MODE).format(evaluations=len(history)),
-        laplace.error(mode),
-    )
-    if abs(error) > NOTABLE_ERROR:
+    message = MESSAGES.get(status, NO_MODE).format(evaluations=len(history))
+    if abs(error := laplace.error(mode)) > NOTABLE_ERROR:
         message += ROUGH.format(error=abs(error), side="high" if error > 0 else "low")
+    fit = dataclasses.replace(
+        joint, converged=status == Status.CONVERGED, message=message, history=history
+    )
+    return _at_mode(fit, problem, laplace, mode)
+
+
+def _at_mode(fit: Fit, problem: Problem, laplace: Laplace, mode: Mode) -> Fit:
+    """With the final values in the place of the joint maximum's."""
     freedom = Outer(laplace, mode).degrees_of_freedom()
     model = problem.coordinates.finished(mode.point)
     model = with_shrinkage(model, log_sd=mode.log_sds, freedom=freedom)
     places, log_prior = laplace.places, problem.log_prior(model)
     total = laplace.log_integral(mode, places.is_random)
     n_params = problem.n_params - len(places.inner) + np.where(places.is_random, 1, freedom).sum()
-    starts, doubt = joint.start_log_likelihoods, _spline_doubt(model) or model.doubt(problem.data)
+    gaps = fit.start_log_likelihoods - (fit.log_likelihood + fit.log_prior)
+    doubt = _spline_doubt(model) or model.doubt(problem.data)
     return dataclasses.replace(
-        joint,
+        fit,
         model=model,
         log_likelihood=total - log_prior,
         log_prior=log_prior,
         n_params=float(n_params),
-        converged=status == Status.CONVERGED and doubt is None,
-        message=doubt or message,
-        start_log_likelihoods=starts - (joint.log_likelihood + joint.log_prior) + total,
-        history=history,
+        converged=fit.converged and doubt is None,
+        message=doubt or fit.message,
+        start_log_likelihoods=total + gaps,
     )
 
 

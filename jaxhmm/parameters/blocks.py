@@ -61,22 +61,23 @@ def shrinkage_penalty(tree: PyTree) -> Any:
     return sum((x.shrinkage.precision * x.coefficients**2).sum() / 2 for x in blocks_of(tree))
 
 
-def _by_label(blocks: list[Block], labels: Any, values: Any) -> dict[str, float]:
-    pairs = (zip(labels(block), values(block.shrinkage).tolist(), strict=True) for block in blocks)
-    return dict(itertools.chain(*pairs))
-
-
 def random_sds(tree: PyTree, states: names.Names) -> dict[str, float]:
-    blocks = [block for block in blocks_of(tree) if block.is_random]
-    return _by_label(blocks, lambda x: x.labels(states, "sd of "), lambda x: np.exp(x.log_sd))
+    sds = {}
+    for block in blocks_of(tree):
+        if block.is_random:
+            values = np.exp(block.shrinkage.log_sd).tolist()
+            sds.update(zip(block.labels(states, "sd of "), values, strict=True))
+    return sds
 
 
 def effective_df(tree: PyTree, states: names.Names) -> dict[str, float]:
     """Of each smooth and spline density, with its columns that are not shrunk."""
-    blocks = [block for block in blocks_of(tree) if not block.is_random]
-    return _by_label(
-        blocks, lambda x: x.labels(states), lambda x: x.freedom + sum(x.stiffness == 0)
-    )
+    freedom = {}
+    for block in blocks_of(tree):
+        if not block.is_random:
+            values = block.shrinkage.freedom + np.sum(block.shrinkage.stiffness == 0)
+            freedom.update(zip(block.labels(states), values.tolist(), strict=True))
+    return freedom
 
 
 def log_sds_of(tree: PyTree) -> np.ndarray:
