@@ -4,10 +4,13 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm.data import VALUES, Sequences
 from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.fitting.objective import Penalty
 from jaxhmm.models import HMM
 from jaxhmm.optimizers.objective import Status
 from jaxhmm.parameters import parameters_of
@@ -20,7 +23,7 @@ SAMPLED = 4096
 
 class CollapseCheck:
     def __init__(
-        self, coordinates: Coordinates, data: Sequences, ends: np.ndarray, is_penalised: bool
+        self, coordinates: Coordinates, data: Sequences, ends: np.ndarray, penalty: Penalty | None
     ):
         self._coordinates, self._data = coordinates, data
         self._bounds = data.row_bounds()[ends]
@@ -32,7 +35,19 @@ class CollapseCheck:
             for k, part in enumerate(family.walk())
             if part.spread and part.parameters[part.spread].layout.n_free
         ]
-        self._is_penalised = is_penalised
+        self._penalty = penalty
+
+    @functools.cached_property
+    def _penalised(self) -> set[str]:
+        """The parameters whose values the penalty depends on."""
+        coordinates, penalty = self._coordinates, self._penalty
+        if penalty is None:
+            return set()
+        point = np.random.default_rng(0).normal(size=coordinates.size)
+        with jax.enable_x64(True):
+            slopes = jax.grad(lambda x: jnp.asarray(penalty(coordinates.model(x)), float))(point)
+        each = coordinates.model(np.asarray(slopes)).parameters
+        return {name for name, own in each.items() if np.any(own.coefficients != 0)}
 
     @functools.cached_property
     def _sizes(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
@@ -56,10 +71,10 @@ class CollapseCheck:
             part, given = (
                 list(own[stream].walk())[k] for own in (families, model.streams.families)
             )
-            # A prior or a bound on the spread can hold a state open on one value. If it does,
-            # the search converges.
-            rules = given.parameters[given.spread].spec.rules
-            is_free = not (self._is_penalised or rules.prior or rules.bounds)
+            # A prior, a penalty or a bound on the spread can hold a state open on one value. If
+            # it does, the search converges.
+            spec = given.parameters[given.spread].spec
+            is_free = not (spec.name in self._penalised or spec.rules.prior or spec.rules.bounds)
             can_collapse = (is_suspect | is_free)[:, None]
             magnitude, sd = (size[datasets][:, None] for size in self._sizes[stream])
             with np.errstate(all="ignore"):

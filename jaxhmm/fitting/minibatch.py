@@ -200,9 +200,7 @@ class _Training:
         problem, (n_observations, value, status, message) = self.problem, self._check(point)
         point = problem.numbered(point[None])[0].astype(point.dtype)
         model, penalty = problem.coordinates.finished(point), problem.settings.penalty
-        collapsed = CollapseCheck(
-            problem.coordinates, problem.data, problem.ends, penalty is not None
-        )
+        collapsed = CollapseCheck(problem.coordinates, problem.data, problem.ends, penalty)
         if collapsed(point[None], np.zeros(1, int), np.array([status]))[0]:
             status = Status.COLLAPSED
             states = collapsed.describe(point, 0, model.state_names)

@@ -181,9 +181,7 @@ class Stage:
         is_small = longest * problem.model.n_states <= WORK_PER_ROUND
         teams = MOST_TEAMS if is_small and self._is_on_cpu and placement.mesh is None else 1
         rounds = int(np.clip(WORK_PER_TURN // (lanes * work), 1, MOST_ROUNDS))
-        check = CollapseCheck(
-            problem.coordinates, self.data, self.ends, problem.settings.penalty is not None
-        )
+        check = CollapseCheck(problem.coordinates, self.data, self.ends, problem.settings.penalty)
 
         def has_collapsed(*starts: np.ndarray) -> np.ndarray:
             return from_each_host(placement.mesh, check(*starts)).any(0)

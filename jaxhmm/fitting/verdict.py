@@ -49,7 +49,7 @@ class Verdicts:
             first = problem.coordinates.finished(problem.starts[0, dataset])
             raise ValueError(_explain_impossible(first, rows))
         if status == Status.COLLAPSED:
-            check = CollapseCheck(problem.coordinates, problem.data, problem.ends, False)
+            check = CollapseCheck(problem.coordinates, problem.data, problem.ends, None)
             collapsed = check.describe(
                 point.astype(optima.points.dtype), dataset, model.state_names
             )

@@ -7,10 +7,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
+
+from jaxhmm.precision import cast_to
 
 STATIC = {"static": True}
 
@@ -159,4 +160,4 @@ class Chain:
 
     def cast(self) -> "Chain":
         """The chain with all its real numbers in its own dtype."""
-        return jax.tree.map(lambda x: x.astype(self.dtype) if eqx.is_inexact_array(x) else x, self)
+        return cast_to(self.dtype, self)

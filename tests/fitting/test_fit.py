@@ -156,6 +156,11 @@ class TestAwkwardData:
             fit = jh.fit(model, np.r_[np.full(50, 2), rng.uniform(0.1, 1.5, 50)], starts=4)
         assert not fit.converged
 
+    def test_a_penalty_on_something_else_does_not_hide_a_collapse(self, rng):
+        x = np.r_[np.full(50, 2), rng.uniform(0.1, 1.5, 50)]
+        with pytest.warns(RuntimeWarning, match="state 1 onto the value 2"):
+            jh.fit(jh.HMM(2, jh.VonMises([0.7, 2], 1)), x, starts=1, penalty=lambda m: m.initial[0])
+
     def test_a_bound_holds_a_state_open_on_one_value(self, rng):
         model = jh.HMM(2, jh.Normal([0, 5], jh.param(1, bounds=(1e-4, 9))))
         fit = jh.fit(model, np.r_[np.full(50, 5), rng.normal(size=50)], starts=1)
