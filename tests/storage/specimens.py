@@ -95,7 +95,7 @@ MODELS = {
     "joint": lambda: ecology.Joint(
         dict.fromkeys("ab", ecology.CormackJollySeber()), {"b.survival": "a.survival"}
     ),
-    "traps": lambda: ecology.OpenSCR({"x": [0, 4], "y": [0, 4]}, 3, spacing=2),
+    "traps": lambda: ecology.OpenSCR({"x": [0, 4], "y": [0, 4]}, 3, buffer=2, spacing=2),
     "sparse": lambda: on_operator(jh.Sparse([0.5, 0.5, 1], [0, 0, 1], [0, 1, 0], 2)),
     "banded": lambda: on_operator(jh.Banded(np.full((4, 3), 1 / 3), (-1, 0, 1))),
     "stencil": lambda: on_operator(
