@@ -148,7 +148,7 @@ class Leslie(AbstractEcologicalModel):
         model: Any = self if self.bounds.largest else replace(self, bounds=self._bounds_for(table))
         largest = by_stage.largest_counts(table, self.stages, self.observations)
         model.bounds.check_hold(largest, self.observations)
-        return AbstractEcologicalModel.encode(model, table)
+        return AbstractEcologicalModel.encode(model, table)  # pyright: ignore[reportReturnType]
 
     def _bounds_for(self, table: Table) -> Bounds:
         largest = by_stage.largest_counts(table, self.stages, self.observations)

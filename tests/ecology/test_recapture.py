@@ -50,7 +50,7 @@ def test_constant_rates_match_marked(reference, dipper):
     assert errors.tolist() == pytest.approx(fit.estimates().se.tolist(), rel=0.3)
 
 
-def test_survival_by_sex_matches_marked(reference, dipper):
+def test_survival_by_sex_matches_marked(reference, dipper, tmp_path):
     case = reference.case("dipper_phisex_pdot")
     fit = jh.fit(CormackJollySeber("~ sex"), dipper, starts=1)
     assert fit.log_likelihood == pytest.approx(case["loglik"], abs=1e-6)
@@ -61,6 +61,8 @@ def test_survival_by_sex_matches_marked(reference, dipper):
     rows = fit.estimates().loc[["survival | sex=Female", "survival | sex=Male"]]
     assert rows.estimate.tolist() == pytest.approx(case["estimates"]["phi"], abs=1e-4)
     assert rows.se.tolist() == pytest.approx(case["standard_errors"]["phi"], rel=1e-3)
+    fit.save(tmp_path / "fit", include_data=True)
+    assert ecology.time_of_death(jh.load(tmp_path / "fit")).equals(ecology.time_of_death(fit))
 
 
 def test_rates_by_time_match_marked_but_the_last_are_confounded(reference, dipper):
