@@ -36,7 +36,7 @@ from jaxhmm.distributions import (
     supports,
 )
 from jaxhmm.fitting import Fit, Fits, Minibatch, compare, fit, fit_each, initialize, pool
-from jaxhmm.fitting.saving import load
+from jaxhmm.fitting.results.saving import load
 from jaxhmm.kernels.api import backward, forward, log_likelihood, sample_states, smooth, viterbi
 from jaxhmm.kernels.meshes import Sharded
 from jaxhmm.kernels.online import FilterState, forward_online

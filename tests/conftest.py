@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import hypothesis
@@ -8,6 +9,15 @@ import pandas as pd
 import pytest
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+# Compiling is most of the tests' time, and this halves it on the oldest JAX. The newest has no such
+# flags, and runs as it does for users.
+if jax.__version__.startswith("0.10."):
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
+        "--xla_llvm_disable_expensive_passes=true",
+    )
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

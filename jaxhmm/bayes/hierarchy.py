@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxhmm.bayes.space import Space
-from jaxhmm.fitting.places import placed_blocks
+from jaxhmm.fitting.shrinking.places import placed_blocks
 from jaxhmm.host import namespace
 from jaxhmm.parameters.links import softplus
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxhmm.bayes.space import Space
-from jaxhmm.fitting.uncertainty import model_at
+from jaxhmm.fitting.results.uncertainty import model_at
 from jaxhmm.parameters import Parameter, map_parameters, parameters_of
 from jaxhmm.parameters.links import ANGLE, SIMPLEX
 

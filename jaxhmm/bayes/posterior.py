@@ -2,19 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
-import jax
 import numpy as np
-from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxhmm.bayes.space import Space
 from jaxhmm.data import DataOptions, Sequences
-from jaxhmm.fitting import Fit, summary
-from jaxhmm.fitting.intervals import tails
-from jaxhmm.fitting.uncertainty import Measure, measure_of, model_at
+from jaxhmm.fitting import Fit
+from jaxhmm.fitting.results import summary
+from jaxhmm.fitting.results.intervals import tails
+from jaxhmm.fitting.results.uncertainty import measure_of, measured, model_at
 from jaxhmm.host import optional_module
 from jaxhmm.models import AbstractModel
 from jaxhmm.models.base import check_count
@@ -152,21 +151,14 @@ class Posterior:
         return self._evaluate(None)
 
     def _evaluate(self, of: Function | None) -> dict[str, np.ndarray]:
-        with jax.enable_x64(True):
-            points = np.concatenate(self._points)
-            data = self._sequences if of is None else None
-            groups = jax.device_get(_measured(measure_of(of), self._space, points, data))
+        data = self._sequences if of is None else None
+        groups = measured(measure_of(of), self._space, np.concatenate(self._points), data)
         shape = self._points.shape[:2]
         return {
             label: values.reshape(shape)
             for group in groups
             for label, values in zip(group.labels, _natural(group).T, strict=True)
         }
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _measured(measure: Measure, space: Space, points: Array, data: Any) -> Sequence[Quantities]:
-    return lax.map(lambda point: measure(model_at(space, point), data), points)
 
 
 def _natural(group: Quantities) -> np.ndarray:

@@ -12,10 +12,10 @@ from jaxhmm.bayes.hierarchy import Hierarchy
 from jaxhmm.bayes.space import Space
 from jaxhmm.data import Sequences
 from jaxhmm.fitting.datasets import Datasets
-from jaxhmm.fitting.hessian import observed_information
 from jaxhmm.fitting.objective import Penalty, log_prior
-from jaxhmm.fitting.result import Fit
-from jaxhmm.fitting.uncertainty import MOST_COEFFICIENTS, model_at
+from jaxhmm.fitting.results.hessian import observed_information
+from jaxhmm.fitting.results.result import Fit
+from jaxhmm.fitting.results.uncertainty import MOST_COEFFICIENTS, model_at
 from jaxhmm.parameters import map_parameters
 
 

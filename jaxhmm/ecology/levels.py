@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm.data import Table
-from jaxhmm.ecology.study import factor
+from jaxhmm.ecology.marked.study import factor
 from jaxhmm.parameters import Parameter, names
 from jaxhmm.parameters.effects import Regression
 from jaxhmm.parameters.layout import Kind

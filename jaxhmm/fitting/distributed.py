@@ -16,7 +16,7 @@ from jaxhmm.data import Sequences, Table
 from jaxhmm.fitting.coordinates import Coordinates
 from jaxhmm.fitting.hosts import from_each_host, from_first_host
 from jaxhmm.fitting.problem import Problem, Settings, on_host
-from jaxhmm.fitting.result import Fit, Rows
+from jaxhmm.fitting.results.result import Fit, Rows
 from jaxhmm.fitting.search import search
 from jaxhmm.fitting.verdict import Verdicts
 from jaxhmm.host import replace

@@ -16,9 +16,9 @@ from jaxhmm.fitting.coordinates import covariate_extents
 from jaxhmm.fitting.hosts import spans_hosts
 from jaxhmm.fitting.objective import Penalty
 from jaxhmm.fitting.problem import Problem, Settings, on_host, read
-from jaxhmm.fitting.result import Fit, Rows
+from jaxhmm.fitting.results.result import Fit, Rows
+from jaxhmm.fitting.results.summary import natural_values
 from jaxhmm.fitting.search import METHODS, search
-from jaxhmm.fitting.summary import natural_values
 from jaxhmm.fitting.verdict import Verdicts
 from jaxhmm.kernels.meshes import Devices, as_mesh
 from jaxhmm.models import AbstractModel

@@ -10,12 +10,12 @@ import optax
 from jaxhmm.data import DataOptions, Table
 from jaxhmm.fitting.distributed import fit_on_hosts
 from jaxhmm.fitting.hosts import spans_hosts
-from jaxhmm.fitting.marginal import fit_marginal
 from jaxhmm.fitting.minibatch import Minibatch, as_minibatch, fit_minibatches
 from jaxhmm.fitting.objective import Penalty
 from jaxhmm.fitting.problem import Problem, Settings, read
-from jaxhmm.fitting.result import Fit, Rows
+from jaxhmm.fitting.results.result import Fit, Rows
 from jaxhmm.fitting.search import search
+from jaxhmm.fitting.shrinking.marginal import fit_marginal
 from jaxhmm.fitting.verdict import Verdicts
 from jaxhmm.kernels.meshes import Devices, as_mesh
 from jaxhmm.models import AbstractModel

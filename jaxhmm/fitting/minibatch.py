@@ -13,7 +13,7 @@ from jaxhmm.fitting.collapse import CollapseCheck
 from jaxhmm.fitting.information import data_units
 from jaxhmm.fitting.objective import Likelihood
 from jaxhmm.fitting.problem import Settings, read
-from jaxhmm.fitting.result import Fit
+from jaxhmm.fitting.results.result import Fit
 from jaxhmm.fitting.search import METHODS, off_the_boundary, screening
 from jaxhmm.fitting.sources import Source, from_stream, from_windows, is_stream
 from jaxhmm.fitting.stage import progress_bar, ranking

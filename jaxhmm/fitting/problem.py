@@ -11,11 +11,11 @@ from jax.sharding import Mesh
 
 from jaxhmm.data import DataOptions, Sequences, Table
 from jaxhmm.fitting.coordinates import Coordinates
-from jaxhmm.fitting.guesses import MOST_SORTED_STATES
-from jaxhmm.fitting.nesting import seeds_from
 from jaxhmm.fitting.numbering import numbered
 from jaxhmm.fitting.objective import Likelihood, Penalty, log_prior
-from jaxhmm.fitting.starts import draw_starts
+from jaxhmm.fitting.starting.guesses import MOST_SORTED_STATES
+from jaxhmm.fitting.starting.nesting import seeds_from
+from jaxhmm.fitting.starting.starts import draw_starts
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.models.base import KNOWN_STATES, check_count
 from jaxhmm.models.markov import Markov

@@ -7,8 +7,8 @@ from jaxhmm.data import Sequences
 from jaxhmm.fitting.hosts import from_each_host, from_first_host, spans_hosts
 from jaxhmm.fitting.objective import Likelihood
 from jaxhmm.fitting.problem import TOLERANCE, Problem
-from jaxhmm.fitting.samples import subsample
 from jaxhmm.fitting.stage import Stage, ranking
+from jaxhmm.fitting.starting.samples import subsample
 from jaxhmm.host import replace
 from jaxhmm.models import HMM
 from jaxhmm.optimizers.checkpoint import Checkpoint

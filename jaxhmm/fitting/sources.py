@@ -10,7 +10,7 @@ import numpy as np
 from jaxhmm.data import DataOptions, Sequences, Table
 from jaxhmm.data.reading import is_frame
 from jaxhmm.fitting.problem import Problem, Settings, on_host, read
-from jaxhmm.fitting.result import Rows
+from jaxhmm.fitting.results.result import Rows
 from jaxhmm.fitting.search import SUBSAMPLE
 from jaxhmm.fitting.windows import Windows
 from jaxhmm.models import HMM, AbstractModel

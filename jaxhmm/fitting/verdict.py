@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxhmm.fitting.collapse import CollapseCheck
 from jaxhmm.fitting.problem import Problem
-from jaxhmm.fitting.result import Fit, Rows
+from jaxhmm.fitting.results.result import Fit, Rows
 from jaxhmm.fitting.stage import ranking
 from jaxhmm.models import AbstractModel
 from jaxhmm.optimizers.multistart import Optima

@@ -9,7 +9,7 @@ import numpy as np
 from jaxhmm.optimizers import lbfgs
 from jaxhmm.optimizers.objective import Evaluation, Status
 
-_advance = jax.jit(lbfgs._advance)
+_advance = jax.jit(lbfgs.advance)
 
 
 class Summit(NamedTuple):

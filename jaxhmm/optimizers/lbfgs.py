@@ -58,7 +58,7 @@ def begin(point: Any) -> Climb:
 def step(objective: AbstractObjective, climb: Climb, carefully: bool) -> tuple[Climb, Scalar]:
     """One round, and the value that it found at its trial."""
     at_trial = objective.evaluate(climb.trial, carefully)
-    return _advance(climb, at_trial, objective.longest_step, objective.tolerance), at_trial.value
+    return advance(climb, at_trial, objective.longest_step, objective.tolerance), at_trial.value
 
 
 def rise_within(
@@ -73,13 +73,13 @@ def rise_within(
         at_trial = evaluate(np.asarray(climb.trial))
         values.append(float(at_trial.value))
         at_trial = cast_to(point.dtype, at_trial)
-        climb = jax.jit(_advance)(climb, at_trial, longest, point.dtype.type(1e-4 * enough))
+        climb = jax.jit(advance)(climb, at_trial, longest, point.dtype.type(1e-4 * enough))
         if np.nanmax(values) - values[0] >= enough:
             break
     return values[0], float(np.nanmax(values) - values[0] + climb.at_point.promise)
 
 
-def _advance(climb: Climb, at_trial: Evaluation, longest: Vector, tolerance: Scalar) -> Climb:
+def advance(climb: Climb, at_trial: Evaluation, longest: Vector, tolerance: Scalar) -> Climb:
     """Take the evaluation at `climb.trial`, and choose the next trial.
 
     A climb has converged when the rise that a quadratic model still promises is under `tolerance`.

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from jaxhmm import ecology
-from jaxhmm.ecology.histories import Histories
+from jaxhmm.ecology.marked.histories import Histories
 
 STRINGS = ["0011", "1.01", "1100"]
 EVENTS = [[0, 0, 1, 1], [1, -1, 0, 1], [1, 1, 0, 0]]

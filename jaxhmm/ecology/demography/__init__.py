@@ -1,0 +1,1 @@
+"""Stage-structured counts, and models that join several kinds of data."""

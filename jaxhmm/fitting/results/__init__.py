@@ -1,0 +1,1 @@
+"""A `Fit`, and all that it can tell."""

@@ -1,0 +1,1 @@
+"""Smooths, random effects and spline densities, integrated out of the likelihood."""

@@ -1,0 +1,1 @@
+"""Hidden processes beyond a plain Markov chain."""
