@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 TESTS ?= tests
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint docs benchmark
 .SECONDARY:
 
 demo: $(VENV)/.has-plot
@@ -18,6 +18,9 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build --quiet
 
 benchmark: benchmark-kernels
 

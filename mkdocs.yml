@@ -17,6 +17,7 @@ plugins:
             show_source: false
             show_bases: false
             heading_level: 3
+            merge_init_into_class: true
             docstring_options:
               warn_missing_types: false
               warn_unknown_params: false

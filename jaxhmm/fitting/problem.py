@@ -127,8 +127,8 @@ class Problem:
         if blocks_of(self.model) and not (self.holds_sds and is_usual):
             raise ValueError(
                 "A model with s(...), re(...) or jh.Spline is fitted only by jh.fit with "
-                'method="lbfgs" in float64. EM, minibatches, fit_each, profiles, the bootstrap and '
-                "Bayesian sampling do not support it."
+                'method="lbfgs" in float64. EM, minibatches, fit_each, profiles and the bootstrap '
+                "do not support it."
             )
         return Likelihood(self.coordinates, self.settings.precision, self.settings.penalty)
 
