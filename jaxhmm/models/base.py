@@ -136,6 +136,14 @@ class AbstractModel(eqx.Module):
         """The observations in packed rows as numbers, with NaN for the missing."""
         raise NotImplementedError(f"{type(self).__name__} cannot list its observations.")
 
+    def data_signature(self, data: Sequences) -> list[float]:
+        """Numbers that must agree, like the observations, for two likelihoods to be comparable."""
+        return []
+
+    def restarts(self, data: Sequences) -> np.ndarray:
+        """The packed rows in which an unbroken series of steps begins."""
+        return data.offsets
+
     def as_written(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Those columns with labels in the place of their numbers."""
         return columns

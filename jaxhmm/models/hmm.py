@@ -324,9 +324,9 @@ def _tails(
     each = []
     for family, x, digits in zip(families, data.observations, seen, strict=True):
         family, x = at_rows(family, data), x[:, None]
-        each.append(
-            _spread(digits, (family.tails(x, before=True), family.tails(x), family.score(x)))
-        )
+        at, has_ties = family.tails(x), family.support.is_discrete or family.atoms
+        before = family.tails(x, before=True) if has_ties else at
+        each.append(_spread(digits, (before, at, family.score(x))))
     scores, known = [score for *_, score in each], data.covariates.get(KNOWN_STATES, 0.0)
     return [
         StreamTails(before, at, sum(scores[:k] + scores[k + 1 :], known))

@@ -49,9 +49,9 @@ def compare(
             raise ValueError(
                 f"The fits {first_name!r} and {name!r} are to different observations, in "
                 f"{first.n_observations:,.10g} and {fit.n_observations:,.10g} rows, so their "
-                "likelihoods cannot be compared. They need the same streams, units, weights and "
-                "known states, and a row that one skips for a lag or a covariate must be missing "
-                "in the other."
+                "likelihoods cannot be compared. They need the same streams, units, weights, "
+                "known states and groups of unseen animals, and a row that one skips for a lag or "
+                "a covariate must be missing in the other."
             )
     columns = "n_params", "log_likelihood", "aic", "bic"
     rows = [{column: getattr(fit, column) for column in columns} for fit in named.values()]

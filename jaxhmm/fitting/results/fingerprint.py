@@ -24,9 +24,11 @@ def fingerprint(model: AbstractModel, data: Sequences) -> np.ndarray:
     ]
     if KNOWN_STATES in data.covariates:
         is_known = (data.covariates[KNOWN_STATES] < 0).any(1)
-        columns += [np.where(is_known, 0, np.nan)] * bool(is_known.any())
+        if is_known.any():  # by their observations, since the states' numbers are arbitrary
+            columns.append(np.where(is_known, np.sort(np.nan_to_num(columns), 0)[-1], np.nan))
     weights = 1.0 if data.weights is None else np.repeat(data.weights, data.lengths)
-    return np.sort([(_scrambled(x) * weights).sum() for x in columns])
+    sums = np.sort([(_scrambled(x) * weights).sum() for x in columns])
+    return np.concatenate([sums, model.data_signature(data)])
 
 
 def are_same(one: np.ndarray, other: np.ndarray) -> bool:

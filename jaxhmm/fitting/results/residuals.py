@@ -1,16 +1,20 @@
 """Pseudo-residuals: where each observation falls in its distribution given the others."""
 
-import collections
+from collections import OrderedDict
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
+from jaxhmm.arithmetic import Log
 from jaxhmm.data import Sequences
 from jaxhmm.host import special
 from jaxhmm.kernels.jobs import OwnRowLeftOut
 from jaxhmm.kernels.solve import solve
 from jaxhmm.models import AbstractModel
+from jaxhmm.models.base import StreamTails
 from jaxhmm.precision import in_precision_of
 
 SHARES = {"middle": 0.5, "upper": 1.0}
@@ -27,29 +31,39 @@ def pseudo_residuals(
         raise ValueError(f'ties must be "random", "middle" or "upper", not {ties!r}.')
 
     def compute(model: AbstractModel, data: Sequences) -> Any:
-        return collections.OrderedDict(model.tails(data)), solve(
-            OwnRowLeftOut(given == "earlier"), "auto", model.chain(data)
+        job, rng = OwnRowLeftOut(given == "earlier"), np.random.default_rng(seed)
+        (log_likelihood, states), sides = solve(job, "auto", model.chain(data)), OrderedDict()
+        for name, tails in model.tails(data).items():
+            own = states if tails.at[0].shape[1] == states.shape[1] else _reported(model, states)
+            tails = tails if given == "others" else tails._replace(others=0.0)
+            sides[name] = _sides(own, tails, SHARES.get(ties) or rng.random(len(states)))
+        return log_likelihood, sides
+
+    log_likelihood, sides = in_precision_of(data.widest, compute, model, data)
+    return log_likelihood, {name: _normal_quantiles(*own) for name, own in sides.items()}
+
+
+@jax.jit
+def _sides(states: Array, tails: StreamTails, share: Any) -> tuple[Array, Array]:
+    """The logarithms of the mass below and above a point that is this share into each value's."""
+    weights, log = states + tails.others, Log()
+
+    def mixed(before: Array, at: Array) -> Array:
+        within = jnp.logaddexp(
+            jnp.log1p(-share) + log.sum(weights + before, 1),
+            jnp.log(share) + log.sum(weights + at, 1),
         )
+        return jnp.where(within == -jnp.inf, LOWEST_LOG, within - log.sum(weights, 1))
 
-    streams, (log_likelihood, states) = in_precision_of(data.widest, compute, model, data)
-    rng, log_sum, columns = np.random.default_rng(seed), special().logsumexp, {}
-    for name, tails in streams.items():
-        own = states if tails.at[0].shape[1] == states.shape[1] else _reported(model, states)
-        weights = own + (tails.others if given == "others" else 0)
-        share = SHARES.get(ties) or rng.random(len(states))
-        with np.errstate(all="ignore"):
-            weights = weights - log_sum(weights, -1, keepdims=True)
-            before, at = jax.tree.map(
-                lambda x, weights=weights: log_sum(weights + x, -1), tails[:2]
-            )
-            logs = np.logaddexp(np.log1p(-share) + np.array(before), np.log(share) + np.array(at))
-        lower, upper = np.where(logs == -np.inf, LOWEST_LOG, logs)
-        # The smaller tail has the digits.
-        columns[name] = np.sign(upper - lower) * special().ndtri_exp(np.minimum(lower, upper))
-    return log_likelihood, columns
+    return mixed(tails.before[0], tails.at[0]), mixed(tails.before[1], tails.at[1])
 
 
-def _reported(model: AbstractModel, logs: np.ndarray) -> np.ndarray:
+def _normal_quantiles(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """From the smaller tail, which has the digits."""
+    return np.sign(upper - lower) * special().ndtri_exp(np.minimum(lower, upper))
+
+
+def _reported(model: AbstractModel, logs: Array) -> Array:
     """The log-probabilities of the chain's states as those of the user's."""
     groups = [logs[:, model.reported_states == state] for state in range(model.n_states)]
-    return np.stack([special().logsumexp(group, 1) for group in groups], 1)
+    return jnp.stack([Log().sum(group, 1) for group in groups], 1)
