@@ -162,6 +162,11 @@ class AbstractModel(eqx.Module):
         """Packed data with each observation that they have drawn anew, given the chain's states."""
         raise NotImplementedError(f"{type(self).__name__} cannot replicate its data.")
 
+    @property
+    def replicates_in_place(self) -> bool:
+        """Whether a replicate is all told by new observations in the data's own rows."""
+        return not self.derives_from_observations
+
     def replicate(self, key: PRNGKeyArray, data: Sequences, count: int) -> Replicates:
         """Data sets like these packed ones in their covariates and their missing values.
 

@@ -1,7 +1,7 @@
 """What an `HMM` asks of its hidden process."""
 
 import abc
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
@@ -18,8 +18,10 @@ from jaxhmm.parameters import Parameter
 class AbstractProcess(eqx.Module):
     """The parameters of δ and Γ, and the way from them to the engine's terms."""
 
-    can_reorder: ClassVar[bool] = True
-    """Whether the states' numbers mean nothing beyond what the parameters say."""
+    @property
+    def can_reorder(self) -> bool:
+        """Whether the states' numbers mean nothing beyond what the parameters say."""
+        return True
 
     @property
     def reported(self) -> Digits | None:

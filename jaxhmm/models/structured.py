@@ -1,7 +1,7 @@
 """A hidden process whose transitions are an operator, with its values as the parameters."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -34,7 +34,10 @@ class Structured(Markov):
     operator: AbstractOperator
     """As it was given. It keeps the zeros, and each row's sum."""
     is_fixed: bool = eqx.field(static=True)
-    can_reorder: ClassVar[bool] = False
+
+    @property
+    def can_reorder(self) -> bool:
+        return False
 
     def __init__(self, n: int, names: tuple[str, ...] | None, transition: Any, initial: Any):
         given = as_param(transition)

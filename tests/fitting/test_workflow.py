@@ -160,6 +160,19 @@ def test_bands_follow_from_the_coefficients_by_the_delta_method(daily):
     assert_allclose(np.array(sd)[:, 0, 1], daily.estimates().loc["y.sd[1]"][:4].astype(float))
 
 
+def test_lags_and_weights_stay_with_their_sequences(rng):
+    table = {
+        "bird": np.repeat(["a", "b", "c"], 9),
+        "z": rng.normal(size=27),
+        "y": rng.normal(size=27),
+    }
+    model = jh.HMM(1, {"y": jh.Normal("~ lag(z)")})
+    fit = jh.fit(model, table, sequence="bird", weights=[2, 0, 1], starts=1)
+    assert list(np.flatnonzero(np.isnan(fit.predict("y.mean", table).estimate))) == [0, 9, 18]
+    with pytest.raises(ValueError, match="sequences have weights"):
+        fit.simulate()
+
+
 def test_long_run_distributions(daily):
     day = {"hour": np.arange(24)}
     matrices, shares = daily.model.predict("transition", day), [np.array([1.0, 0])]
@@ -227,6 +240,9 @@ def test_comparison(fit, x, daily, table):
     assert_allclose(compared["weight"].iloc[1], special.expit((fit.aic - aic) / 2), rtol=1e-5)
     held_out = jh.compare([daily], held_out=table[::2])["held_out"][0]
     assert_allclose(held_out + daily.score(table[1::2]), daily.log_likelihood)
+    known = [np.where(np.arange(240) == row, 0, -1) for row in (3, 4)]
+    with pytest.raises(ValueError, match="different observations"):
+        jh.compare([jh.fit(PLAIN, x, known_states=own, starts=1) for own in known])
     for other in (x[1:], 2 * x, np.r_[x[:-1], x[-1] + 1e-9]):
         with pytest.raises(ValueError, match="different observations"):
             jh.compare([fit, jh.fit(PLAIN, other, starts=1)])

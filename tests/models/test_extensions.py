@@ -137,6 +137,12 @@ def test_the_default_length_grows_until_it_does_not_bias_the_fit(rng):
     assert_allclose(table["se"], np.sqrt(table["estimate"] / 30), rtol=1e-3)
 
 
+def test_the_default_length_also_covers_stays_that_outlast_the_sequences():
+    short = jh.SemiMarkovHMM(2, jh.Normal([0, 3], 1), jh.Poisson(3), initial=[0.5, 0.5])
+    short = short.with_coefficients({"dwell.rate[1]": np.log(36)})
+    assert_allclose(short.enlarged(short.prepare([X, X])).mean_dwell, [4, 37], rtol=1e-4)
+
+
 def test_semi_markov_with_covariates_on_jumps_and_stays(rng):
     table = {"x": np.zeros(4000), "z": np.sin(np.arange(4000) / 40)}
     dwell = jh.Poisson(jh.param([2, 3, 1], formula={1: "~ z"}))
@@ -194,6 +200,7 @@ def test_a_group_belongs_to_the_animal_while_the_chain_restarts_with_each_trip()
     both = pd.concat([table, table.assign(id="b", x=-X)]).sort_index(kind="stable")
     assert_allclose(model.smooth(both, **options).probs[::2], model.smooth(table, **options).probs)
     assert list(model.memberships(both, **options).index) == ["a", "b"]
+    assert list(model.restarts(model.prepare(both, **options))) == [0, 4, 7, 11]
     with pytest.raises(ValueError, match="individual='id'"):
         jh.MixedHMM(*arguments).log_likelihood(table, **options)
 
@@ -390,6 +397,31 @@ def test_heart_transplants_against_msm(reference, name):
     assert_allclose(fit.estimates()["se"].filter(like="rates"), errors, rtol=0.02)
 
 
+def test_an_exactly_timed_death_is_a_density_whatever_rows_surround_it():
+    seen = {"seen": jh.Categorical(np.eye(3), labels=["well", "ill", "dead"])}
+    model = jh.ContinuousTimeHMM(3, seen, RATES, "observed", exact=2)
+    table = {"t": [0, 3, 4, 6], "seen": ["well", None, "dead", "dead"]}
+    density = linalg.expm(4 * generator(RATES))[0] @ RATES[:, 2]
+    assert_allclose(model.log_likelihood(table, time="t"), np.log(density))
+    assert model.log_likelihood({"t": [0, 1], "seen": ["dead"] * 2}, time="t") == 0
+
+
+def test_observed_first_states_keep_their_numbers():
+    emissions = {"x": jh.Normal([5, 0], 1), "seen": jh.Categorical(GROUPS[0])}
+    model = jh.ContinuousTimeHMM(2, emissions, [[0, 0.2], [0.1, 0]], "observed")
+    table, options = (
+        {"id": np.arange(200) // 4, "t": np.arange(200)},
+        {"sequence": "id", "time": "t"},
+    )
+    table |= model.simulate(table | {"seen": np.zeros(200)}, **options).observations
+    fit = jh.fit(model, table, starts=1, **options)
+    assert_allclose(fit.score(table), fit.log_likelihood)
+    with pytest.raises(ValueError, match="can only be named"):
+        fit.relabel([1, 0])
+    with pytest.raises(ValueError, match="Pass the rows to simulate"):
+        fit.simulate()
+
+
 def test_exactly_timed_deaths_are_simulated_with_their_times(rng, tmp_path):
     table = pd.DataFrame({"id": np.arange(6000) // 4, "t": np.cumsum(rng.uniform(0.5, 2, 6000))})
     emissions = {
@@ -424,6 +456,7 @@ def test_exactly_timed_deaths_are_simulated_with_their_times(rng, tmp_path):
             lambda: jh.CoupledHMM(dict.fromkeys("abcdefgh", 4), {}),
             "65,536 states; the limit is 256",
         ),
+        (lambda: jh.CoupledHMM(dict.fromkeys("abc", 2), {}, {"c": ["b", "a"]}), "in order"),
         (lambda: jh.MixedHMM(4, jh.Normal(), 10**6), "4,000,000 pairs of states"),
         (lambda: jh.SemiMarkovHMM(2, jh.Normal(), transition=GROUPS[0]), "diagonal of transition"),
         (lambda: jh.SemiMarkovHMM(2, jh.Normal(), jh.Gamma()), "family of counts"),

@@ -48,7 +48,7 @@ BUILT_IN = {"quantiles": (_quantiles, "probability"), "acf": (autocorrelations, 
 
 
 def _evaluate(
-    statistic: Statistic, model: AbstractModel, columns: dict[str, np.ndarray], lengths: np.ndarray
+    statistic: Statistic, model: AbstractModel, columns: dict[str, np.ndarray], starts: np.ndarray
 ) -> dict[Any, float]:
     if callable(statistic):
         result = statistic(model.as_written(columns).get(VALUES, model.as_written(columns)))
@@ -61,7 +61,7 @@ def _evaluate(
     values = {}
     for name, x in columns.items():
         for index in np.ndindex(x.shape[1:]):
-            own = BUILT_IN[statistic][0](x[:, *index], lengths)
+            own = BUILT_IN[statistic][0](x[:, *index], np.diff(starts, append=len(x)))
             values |= {(f"{name or 'x'}{list(index) or ''}", key): own[key] for key in own}
     return values
 
@@ -74,12 +74,15 @@ def check(
     if not callable(statistic) and statistic not in BUILT_IN:
         raise ValueError(f'statistic must be "quantiles", "acf" or a function, not {statistic!r}.')
     (lower, upper), whole, simulated = tails(level), one_by_one(data), []
-    observed = pd.Series(_evaluate(statistic, model, model.observed_columns(whole), whole.lengths))
+    observed = pd.Series(
+        _evaluate(statistic, model, model.observed_columns(whole), model.restarts(whole))
+    )
     for many, ends, _ in replicates(model, data, count, seed):
-        columns, bounds = model.observed_columns(many), many.row_bounds()
-        for first, end in itertools.pairwise(ends):
-            own = {name: x[bounds[first] : bounds[end]] for name, x in columns.items()}
-            values = _evaluate(statistic, model, own, many.lengths[first:end])
+        columns, starts = model.observed_columns(many), model.restarts(many)
+        for first, end in itertools.pairwise(many.row_bounds()[ends]):
+            own = {name: x[first:end] for name, x in columns.items()}
+            within = starts[slice(*np.searchsorted(starts, [first, end]))]
+            values = _evaluate(statistic, model, own, within - first)
             simulated.append([values.get(key, np.nan) for key in observed.index])
     values = pd.DataFrame(simulated, columns=observed.index)
     fewer = np.minimum(values.le(observed).sum(), values.ge(observed).sum())

@@ -58,7 +58,7 @@ def dwell_times(
     import pandas as pd
 
     is_first = np.zeros(data.n_rows + 1, bool)
-    is_first[data.row_bounds()] = True
+    is_first[model.restarts(data)] = is_first[-1] = True
     bounds = np.flatnonzero(is_first | (np.diff(path, prepend=-1, append=-1) != 0))
     starts, ends = bounds[:-1], bounds[1:]
     sequences = np.searchsorted(data.offsets, starts, "right") - 1

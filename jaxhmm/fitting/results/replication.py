@@ -41,14 +41,15 @@ def simulate_like(
     model: AbstractModel, data: Sequences, table: Table, count: int | None, seed: int
 ) -> Simulation:
     """In the rows of the table that the data came from."""
+    is_weighted = data.weights is not None and (data.weights != 1).any()
+    if is_weighted or not model.replicates_in_place:
+        raise ValueError(
+            "A replicate of these data does not fit in their rows, as sequences have weights, or "
+            "their number or times are random, or their first rows are given. Pass the rows to "
+            "simulate."
+        )
     states, parts = [], []
     for batch in replicates(model, data, 1 if count is None else count, seed):
-        sizes = np.diff(batch.data.row_bounds()[batch.ends])
-        if model.derives_from_observations or (sizes != data.n_rows).any():
-            raise ValueError(
-                "A replicate of these data has other rows than they have, as sequences have "
-                "weights or their number is random. Pass the rows to simulate."
-            )
         states.append(batch.states)
         parts.append(model.as_written(model.observed_columns(batch.data)))
     columns = {

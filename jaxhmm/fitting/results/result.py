@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 import numpy as np
 
 from jaxhmm.data import DataOptions, Sequences, Table, read_table
+from jaxhmm.data.covariates import LAG
 from jaxhmm.data.reading import is_frame
 from jaxhmm.fitting.problem import Problem, Settings
 from jaxhmm.fitting.results import checks, decoding, saving, summary
@@ -288,8 +289,11 @@ class Fit:
         self, name: str, data: Any, *, level: float = 0.95, **options: Unpack[DataOptions]
     ) -> Band:
         """As `model.predict`, with standard errors and pointwise intervals."""
-        table = read_table(data, options, self.model.event_ndim).on_host()
-        return predict(self.model, self._uncertainty, name, table, level)
+        read = functools.partial(read_table, event_ndim=self.model.event_ndim)
+        inputs = [x for p in self.model.predicted_from(name) for e in p.effects for x in e.inputs]
+        if any(LAG.match(column) for column in inputs):  # which must stay within its sequence
+            read, options = self.model.read, self._with_inherited(data, options)
+        return predict(self.model, self._uncertainty, name, read(data, options).on_host(), level)
 
     @property
     def plot(self) -> Pictures:

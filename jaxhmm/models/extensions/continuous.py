@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,7 +38,6 @@ class ContinuousTimeHMM(HMM):
     """
 
     process: Generator
-    exact: tuple[int, ...] = eqx.field(static=True)
     feeds_back = False
 
     def __init__(
@@ -58,17 +56,18 @@ class ContinuousTimeHMM(HMM):
         is_observed = isinstance(initial, str) and initial == "observed"
         first = None if is_observed else initial_parameter(n, names, initial)
         moves = off_diagonal("rates", POSITIVE, rates, n, names)
+        listed: Any = [exact] if isinstance(exact, int | str) else exact
+        timed = tuple(names.index(x) if names and x in names else x for x in listed)
+        if any(k not in range(n) or moves.allowed[k].any() for k in timed):
+            raise ValueError(f"exact must list states whose rates are all 0, not {exact!r}.")
         process = Generator(
             rates=moves,
             initial=first,
             unit=seconds(unit, "unit"),
             is_stationary=first is None and not is_observed,
+            exact=timed,
         )
         self._assemble(n, names, emissions, process)
-        listed: Any = [exact] if isinstance(exact, int | str) else exact
-        self.exact = tuple(names.index(x) if names and x in names else x for x in listed)
-        if any(k not in range(n) or moves.allowed[k].any() for k in self.exact):
-            raise ValueError(f"exact must list states whose rates are all 0, not {exact!r}.")
 
     @property
     def rates(self) -> Any:
@@ -89,8 +88,8 @@ class ContinuousTimeHMM(HMM):
         return read_table(data, options, self.event_ndim, is_irregular=True)
 
     @property
-    def _starts_observed(self) -> bool:
-        return self.process.initial is None and not self.process.is_stationary
+    def replicates_in_place(self) -> bool:
+        return not self.process.exact and not self.process.starts_observed
 
     def _state_stream(self) -> int:
         for k, family in enumerate(self.streams.families):
@@ -101,7 +100,7 @@ class ContinuousTimeHMM(HMM):
         )
 
     def _with_first_states(self, data: Sequences, table: Table) -> Sequences:
-        if not self._starts_observed:
+        if not self.process.starts_observed:
             return data
         k, observations = self._state_stream(), list(data.observations)
         family, name = self.streams.families[k], self.streams.names[k]
@@ -121,7 +120,7 @@ class ContinuousTimeHMM(HMM):
             if isinstance(family, Categorical):
                 by_label = family.parameters["probs"].allowed.T
                 allowed &= np.isnan(x)[:, None] | by_label[np.nan_to_num(x).astype(int)]
-        is_exact = np.isin(np.arange(self.n_states), self.exact)
+        is_exact = np.isin(np.arange(self.n_states), self.process.exact)
         return allowed & is_exact & ~(allowed & ~is_exact).any(1, keepdims=True)
 
     def _with_columns(self, data: Sequences, columns: dict[str, Any]) -> Sequences:
@@ -129,15 +128,23 @@ class ContinuousTimeHMM(HMM):
         return dataclasses.replace(data, covariates=data.covariates | own)
 
     def _with_entries(self, data: Sequences) -> Sequences:
-        if not self.exact:
+        if not self.process.exact:
             return data
-        return self._with_columns(data, {IS_ENTRY: np.roll(self._entries(data), -1, 0) * 1.0})
+        shown, lengths = self._entries(data), data.sequence_lengths()
+        starts = np.cumsum(lengths) - lengths
+        if self.process.starts_observed:
+            firsts = data.heads[OWN_COLUMNS][FIRST_STATE][:, self.process.exact]
+            shown[np.ix_(starts, self.process.exact)] = firsts > 0
+        # Only the first row to show such a state is its entry.
+        before = np.cumsum(shown.any(1)) - shown.any(1)
+        is_first = before == np.repeat(before[starts], lengths)
+        return self._with_columns(data, {IS_ENTRY: np.roll(shown & is_first[:, None], -1, 0) * 1.0})
 
     def encode(self, table: Table) -> tuple[Self, Sequences]:
         model, data = super().encode(table)
         labelled = [f for f in model.streams.families if isinstance(f, Categorical)]
         tells = any(not family.parameters["probs"].allowed.all() for family in labelled)
-        if self.exact and not tells and KNOWN_STATES not in data.covariates:
+        if self.process.exact and not tells and KNOWN_STATES not in data.covariates:
             raise ValueError(
                 "Rows must show an exact state beyond doubt: by known_states, or by a Categorical "
                 "label whose probability is 0 in the other states."
@@ -153,7 +160,7 @@ class ContinuousTimeHMM(HMM):
 
     def _earliness(self, key: PRNGKeyArray, data: Sequences, states: np.ndarray) -> np.ndarray:
         """How long before each row its exact state was entered; 0 in all other rows."""
-        is_move = np.isin(states[1:], self.exact) & (states[1:] != states[:-1])
+        is_move = np.isin(states[1:], self.process.exact) & (states[1:] != states[:-1])
         moves, earliness = np.flatnonzero(is_move & data.continues()[:-1]), np.zeros(len(states))
         if not len(moves):
             return earliness
@@ -168,14 +175,14 @@ class ContinuousTimeHMM(HMM):
 
     def draw(self, key: PRNGKeyArray, data: Sequences, states: Array) -> dict[str, Any]:
         columns, path = super().draw(key, data, states), np.asarray(states)
-        if self._starts_observed:
+        if self.process.starts_observed:
             name = self.streams.names[self._state_stream()]
             columns[name][data.offsets] = self.streams[name].decode(path[data.offsets])
-        return columns | ({EARLIER: self._earliness(key, data, path)} if self.exact else {})
+        return columns | ({EARLIER: self._earliness(key, data, path)} if self.process.exact else {})
 
     def replicate(self, key: PRNGKeyArray, data: Sequences, count: int) -> Replicates:
         many, ends, states = super().replicate(key, data, count)
-        if not self.exact:
+        if not self.process.exact:
             return Replicates(many, ends, states)
         earliness = self._earliness(key, many, states)
         known = np.zeros((len(states), self.n_states)) + many.covariates.get(KNOWN_STATES, 0)
@@ -187,7 +194,7 @@ class ContinuousTimeHMM(HMM):
     def tails(self, data: Sequences) -> dict[str, StreamTails]:
         """A row that is there because a state was entered has no residual."""
         tails = super().tails(data)
-        if not self.exact:
+        if not self.process.exact:
             return tails
         blank = np.where(self._entries(data).any(1, keepdims=True), np.nan, 0)
         return {

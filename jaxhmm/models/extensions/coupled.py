@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -41,7 +41,10 @@ class Coupled(AbstractExpansion):
     initials: tuple[Parameter, ...]
     parents: tuple[Digits, ...] = eqx.field(static=True)
     is_stationary: bool = eqx.field(static=True)
-    can_reorder: ClassVar[bool] = False
+
+    @property
+    def can_reorder(self) -> bool:
+        return False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -165,8 +168,8 @@ def _parents(chains: Mapping[str, int], depends: Any) -> tuple[Digits, ...]:
     )
     for name in names:
         others = as_list(listed.get(name))
-        if not set(others) <= set(names):
-            raise ValueError(f"{name!r} depends on {others}, but the chains are {names}.")
+        if others != [other for other in names if other in others]:
+            raise ValueError(f"{name!r} depends on {others}; the chains are {names}, in order.")
         kept = tuple(k for k, other in enumerate(names) if other in others and other != name)
         parents.append(Digits(tuple(chains.values()), kept))
     return tuple(parents)

@@ -30,6 +30,15 @@ class Generator(AbstractExpansion):
     unit: float = eqx.field(static=True)
     """The seconds that the rates are per, if times are on a clock."""
     is_stationary: bool = eqx.field(static=True)
+    exact: tuple[int, ...] = eqx.field(static=True)
+
+    @property
+    def starts_observed(self) -> bool:
+        return self.initial is None and not self.is_stationary
+
+    @property
+    def can_reorder(self) -> bool:
+        return not self.starts_observed and not self.exact
 
     @property
     def moving(self) -> list[Parameter]:
@@ -54,8 +63,7 @@ class Generator(AbstractExpansion):
         matrices = exponentials(rates, columns[GAPS], zeros["rates"])
         if IS_ENTRY in columns:  # the density of being elsewhere until now, and of jumping now
             entering = product(matrices, rates * jnp.exp(zeros["rates"]))
-            has_entered = jnp.eye(rates.shape[1], dtype=rates.dtype)[..., None]
-            matrices = jnp.where(columns[IS_ENTRY][:, None] > 0, entering + has_entered, matrices)
+            matrices = jnp.where(columns[IS_ENTRY][:, None] > 0, entering, matrices)
         return Dense(Weights(matrices))
 
     def operator(self, columns: Columns) -> Dense:

@@ -28,7 +28,10 @@ class TwoScales(AbstractNested):
     shape: tuple[int, int] = eqx.field(static=True)
     period: str = eqx.field(static=True)
     restarts: ClassVar[bool] = True
-    can_reorder: ClassVar[bool] = False
+
+    @property
+    def can_reorder(self) -> bool:
+        return False
 
     @property
     def moving(self) -> list[Parameter]:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxhmm.data import DataOptions, Table
+from jaxhmm.data import DataOptions, Sequences, Table
 from jaxhmm.data.covariates import split_lag
 from jaxhmm.data.ordering import as_list, groups, sequence_labels
 from jaxhmm.data.table import end_to_end
@@ -17,6 +17,7 @@ from jaxhmm.kernels.jobs import Forward
 from jaxhmm.kernels.solve import solve
 from jaxhmm.models.base import check_count, check_states
 from jaxhmm.models.digits import Digits
+from jaxhmm.models.extensions.expansion import OWN_COLUMNS
 from jaxhmm.models.extensions.nested import RESTARTS, AbstractNested, inner_chains
 from jaxhmm.models.hmm import HMM, Emissions
 from jaxhmm.models.markov import Markov
@@ -89,6 +90,11 @@ class MixedHMM(HMM):
     def membership(self) -> Any:
         """Each group's share of the individuals."""
         return self.process.membership.value
+
+    def restarts(self, data: Sequences) -> np.ndarray:
+        if self.individual is None:
+            return data.offsets
+        return np.flatnonzero(np.roll(data.covariates[OWN_COLUMNS][RESTARTS], 1))
 
     def read(self, data: Any, options: Mapping[str, Any]) -> Table:
         table = super().read(data, options)

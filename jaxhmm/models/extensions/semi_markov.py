@@ -30,7 +30,7 @@ from jaxhmm.precision import is_traced
 SHORTEST, LONGEST = 32, 4096  # of the expansions that a model chooses itself
 MOST_STATES = 2**16
 NEGLIGIBLE_TAIL = 1e-9
-NEGLIGIBLE_CHANGE = 1e-4  # in the log-likelihood
+NEGLIGIBLE_CHANGE = 1e-4  # in the log-likelihood, and as a share of a mean stay
 
 
 def log_hazards(family: AbstractDistribution, ages: int) -> tuple[Array, Array]:
@@ -195,26 +195,34 @@ class SemiMarkovHMM(HMM):
     @property
     def mean_dwell(self) -> Any:
         """The expected number of rows of a stay in each state."""
-        return self.process.in_own_precision(lambda own: jnp.exp(own.log_visits()).sum(1))
+        return self.process.in_own_precision(_mean_dwell)
 
     def _with_longest(self, ages: int) -> Self:
         return replace(self, process=replace(self.process, shape=(self.n_states, ages)))
 
     def doubt(self, data: Sequences) -> str | None:
-        is_exact = data.n_steps <= self.longest and not self.process.is_stationary
-        if is_exact or not self.chooses_longest:
+        if not self.chooses_longest:
             return None
-        padded, longer = _of_a_common_size(data), self._with_longest(2 * self.longest)
-        if abs(longer.log_likelihood(padded) - self.log_likelihood(padded)) < NEGLIGIBLE_CHANGE:
-            return None
+        both, padded = (self, self._with_longest(2 * self.longest)), _of_a_common_size(data)
+        means = [map_parameters(lambda p: replace(p, effects=()), own).mean_dwell for own in both]
+        if np.allclose(means[0], means[1], NEGLIGIBLE_CHANGE):
+            if data.n_steps <= self.longest and not self.process.is_stationary:
+                return None
+            if np.ptp([own.log_likelihood(padded) for own in both]) < NEGLIGIBLE_CHANGE:
+                return None
         return (
-            f"Not converged: stays of more than {self.longest:,} rows matter to the likelihood. "
+            f"Not converged: stays of more than {self.longest:,} rows matter to the fit. "
             "Pass longest, to say from where on they may end at a constant rate."
         )
 
     def enlarged(self, data: Sequences) -> Self | None:
         can_grow = self.longest < min(LONGEST, MOST_STATES // (2 * self.n_states))
         return self._with_longest(2 * self.longest) if can_grow and self.doubt(data) else None
+
+
+@jax.jit
+def _mean_dwell(process: SemiMarkov) -> Array:
+    return jnp.exp(process.log_visits()).sum(1)
 
 
 def _of_a_common_size(data: Sequences) -> Sequences:
