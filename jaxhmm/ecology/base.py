@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxhmm.data import Sequences, Table
+from jaxhmm.data.cells import renumber
 from jaxhmm.data.duplicates import merge_duplicates
 from jaxhmm.ecology.levels import by_level
 from jaxhmm.host import replace
@@ -60,6 +61,11 @@ class AbstractEcologicalModel(AbstractRowModel):
     def guesses(self, data: Sequences) -> dict[str, Any]:
         """Start values on the natural scale. The other parameters start at 0 on their links."""
         return {}
+
+    @property
+    def has_values(self) -> bool:
+        slopes = [effect.slopes for p in self.own for effect in p.slope_effects]
+        return all(x is not None for x in [*slopes, *(p.coefficients for p in self.own)])
 
     def function(self, part: str) -> Callable[..., Any] | None:
         name = METHODS.get(part, part)
@@ -138,4 +144,26 @@ def occasion_columns(occasions: np.ndarray, labels: Sequence[Any]) -> dict[str, 
     """For formulas: `time`, each row's occasion as a factor, and `Time`, its number from 0."""
     import pandas as pd
 
-    return {"time": pd.Categorical.from_codes(occasions, pd.Index(labels)), "Time": occasions}
+    factor = pd.Categorical.from_codes(occasions, pd.Index(labels))
+    return {"time": factor, "Time": np.where(occasions < 0, np.nan, occasions)}
+
+
+def occasion_numbers(labels: Sequence[Any], known: Sequence[Any]) -> np.ndarray:
+    """`Time` for each label: its place among those that the model knows, or on their even grid."""
+    places = renumber(np.arange(len(labels)), list(labels), tuple(known))
+    if (places >= 0).all():
+        return places
+    if (
+        are_numbers([*labels, *known])
+        and len(gaps := np.diff(known))
+        and np.allclose(gaps, gaps[0])
+    ):
+        return (np.array(labels) - known[0]) / gaps[0]
+    raise ValueError(
+        f"Time has no value at {labels[np.argmin(places)]!r}: it numbers the occasions that the "
+        f"model was fitted to, {list(known[:20])}."
+    )
+
+
+def are_numbers(labels: Sequence[Any]) -> bool:
+    return all(isinstance(label, int | float) for label in labels)

@@ -6,7 +6,8 @@ import pytest
 from scipy.special import gammaln
 
 import jaxhmm as jh
-from jaxhmm.ecology import JollySeber
+from jaxhmm.ecology import Joint, JollySeber
+from jaxhmm.fitting.results.fingerprint import are_same, fingerprint
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +93,18 @@ def test_the_bootstrap_draws_new_animals_and_agrees_with_the_delta_method():
 def test_what_the_unseen_lack_is_refused(model, data, message):
     with pytest.raises(ValueError, match=message):
         model.prepare(data)
+
+
+@pytest.mark.parametrize("is_joint", [False, True])
+def test_other_groups_are_other_data(is_joint):
+    animals = {"ch": ["110", "101", "011", "010"], "sex": [*"FFMM"], "ring": [*"abab"]}
+
+    def of(**formulas):
+        model, data = JollySeber(**formulas), animals
+        if is_joint:
+            model, data = Joint({"marks": model}), {"marks": data}
+        return fingerprint(*model.encode(model.read(data, {})))
+
+    assert are_same(of(survival="~ sex"), of(unseen="~ sex"))
+    assert not are_same(of(survival="~ sex"), of())
+    assert not are_same(of(survival="~ sex"), of(survival="~ ring"))

@@ -152,3 +152,51 @@ def test_a_joint_likelihood_keeps_each_model_s_extra_term():
 def test_refusals(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def encoded(model, data, **options):
+    return model.encode(model.read(data, options))[0]
+
+
+CENSUSES = pd.DataFrame({"year": range(2000, 2006), "young": 1, "adult": 2})
+
+
+def test_censuses_keep_their_numbers_in_other_data():
+    model = encoded(Leslie(STAGES, "~ Time"), CENSUSES[:4], time="year")
+    assert model.read(CENSUSES[3:], {"time": "year"}).cells("Time").tolist() == [3, 4, 5]
+    assert model.read(CENSUSES[3:], {}).cells("Time").tolist() == [3, 4, 5]
+    with pytest.raises(ValueError, match="fitted without times"):
+        encoded(Leslie(STAGES, "~ Time"), CENSUSES).read(CENSUSES, {"time": "year"})
+
+
+def test_a_column_named_time_orders_the_censuses():
+    counts = {"time": [2003, 2001, 2002], "young": [3, 1, 2], "adult": [1, 1, 1]}
+    assert Leslie(STAGES).read(counts, {}).cells("young").tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match="Pass interval="):
+        Leslie(STAGES).read(counts | {"time": [2001, 2002, 2007]}, {})
+
+
+def test_a_shared_trend_needs_one_origin():
+    def joint(first_time):
+        models = {
+            "counts": Leslie(STAGES, {"adult": "~ Time"}),
+            "marks": CormackJollySeber("~ Time", first_time=first_time),
+        }
+        model = Joint(models, {"marks.survival": "counts.survival[adult]"})
+        return encoded(model, {"counts": CENSUSES, "marks": ["110"]}, time={"counts": "year"})
+
+    assert joint(2000).part("counts").first_time == 2000
+    with pytest.raises(ValueError, match="count time from 2003 and from 2000"):
+        joint(2003)
+
+
+def test_chosen_bounds_are_raised_for_larger_counts():
+    rates = STAGES, [0.4, 0.65], 0.85, [6, 8], 0.5
+    model = encoded(Leslie(*rates), {"young": [1, 2, 1], "adult": [2, 2, 3]})
+    larger = {"young": [6, 8, 9], "adult": [8, 10, 12]}
+    expected = Leslie(*rates, bounds=60).log_likelihood(larger)
+    assert model.log_likelihood(larger) == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(ValueError, match="These data need the bounds"):
+        model.viterbi(larger)
+    with pytest.raises(ValueError, match="the limit is"):
+        model.log_likelihood({"young": [900], "adult": [900]})

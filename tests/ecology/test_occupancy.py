@@ -140,7 +140,7 @@ def test_seasons_may_be_categories_or_have_a_gap(survey):
     expected = model.log_likelihood(table.assign(detected=without["detected"]))
     assert_allclose(model.log_likelihood(without, interval=1), expected)
     names = pd.Categorical.from_codes(
-        without["year"] - 2001, ["spring", "summer", "fall", "winter"]
+        without["year"] - 2001, ["spring", "summer", "fall", "winter"], ordered=True
     )
     assert_allclose(model.log_likelihood(without.assign(year=names)), expected)
 
@@ -200,3 +200,43 @@ def test_a_fitted_model_keeps_its_first_season(survey):
     assert_allclose(model.log_likelihood(later), model.log_likelihood(blank))
     with pytest.raises(ValueError, match="has 2000, but the model's seasons start"):
         model.log_likelihood(table.assign(year=table["year"] - 1))
+
+
+def test_categories_hide_neither_a_gap_nor_a_wrong_order():
+    model, table = DynamicOccupancy(), pd.DataFrame({"site": "a", "detected": [1, 1, 0]})
+    for ordered in False, True:
+        years = table.assign(year=pd.Categorical([2001, 2002, 2005], ordered=ordered))
+        assert model.read(years, {"interval": 1}).seasons == (2001, 2002, 2003, 2004, 2005)
+        with pytest.raises(ValueError, match="pass interval="):
+            model.read(years, {})
+    months = pd.Categorical([1, 11, 12], [11, 12, 1], ordered=True)
+    assert model.read(table.assign(year=months), {}).seasons == (11, 12, 1)
+    with pytest.raises(ValueError, match="ordered=True"):
+        model.read(table.assign(year=pd.Categorical(["S1", "S2", "S10"])), {})
+
+
+def test_a_known_state_says_nothing_of_a_season_without_a_row():
+    table = pd.DataFrame({"site": [*"aaabb"], "year": [1, 2, 3, 1, 3], "detected": 0})
+    table["truth"] = ["occupied", "occupied", None, "occupied", None]
+    known = DynamicOccupancy().read(table, {"known_states": "truth"}).cells("truth")
+    assert_array_equal(pd.notna(known), [True, True, False, True, False, False])
+
+
+def test_visits_keep_their_numbers_in_other_data():
+    table = pd.DataFrame({"site": [*"aaabbb"], "visit": [1, 2, 3] * 2, "detected": 1})
+    model = Occupancy(detection="~ Time")
+    model = model.encode(model.read(table, {}))[0]
+    later = model.read(table[1:3].assign(visit=[2, 5]), {})
+    assert_array_equal(later.visits.cells("Time"), [1, 4])
+    with pytest.raises(ValueError, match="Time has no value at 'x'"):
+        model.read(table[:1].assign(visit="x"), {})
+    with pytest.raises(ValueError, match="'Time' is missing at row 2"):
+        Occupancy(detection="~ Time").prepare(table.assign(visit=[1, 2, np.nan, 1, 2, 3]))
+
+
+def test_sites_without_a_visit_in_the_first_season_are_doubted():
+    table = {"site": [*"aaabb"], "year": [1, 2, 3, 2, 3], "detected": [1, 0, 1, 1, 0]}
+    model = DynamicOccupancy()
+    model, data = model.encode(model.read(table, {}))
+    assert model.doubt(data) is None
+    assert "no site was visited in the first season, 1" in model.doubt(data.run_of_sequences(1, 2))

@@ -219,3 +219,17 @@ def test_groups_are_fitted_apart(dipper):
 def test_refusals(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("name", ["released", "is_first"])
+def test_the_model_hides_no_column_of_the_user_s(name):
+    table = CormackJollySeber(f"~ {name}").read({"ch": ["110", "011"], name: [5.0, 7.0]}, {})
+    assert table.cells(name).tolist() == [5, 5, 5, 7, 7]
+
+
+def test_a_numbered_column_must_be_for_an_occasion():
+    model = CormackJollySeber("~ mass", intervals=[2, 1, 1])
+    by_time = {"ch": ["1101"]} | {f"mass{k}": [k] for k in (1, 3, 4, 5)}
+    assert model.read(by_time, {}).cells("mass").tolist() == [1, 3, 4, 5]
+    with pytest.raises(ValueError, match="'mass2' is for no occasion"):
+        model.read({"ch": ["1101"]} | {f"mass{k}": [k] for k in (1, 2, 3, 4)}, {})

@@ -135,7 +135,20 @@ class Joint(AbstractModel):
             part, data = model.part(name).encode(own)
             model = model._with_part(name, part)
             parts.append(data)
+        model._check_origins()
         return model, joint_data.joined(parts)
+
+    def _check_origins(self) -> None:
+        """A shared trend is one line only if its models count time from the same occasion."""
+        for pair in self.shared:
+            inputs = {x for effect in self.parameters[pair[1]].effects for x in effect.inputs}
+            one, other = (getattr(self.part(x.split(".")[0]), "first_time", None) for x in pair)
+            if inputs & {"Time", "Cohort"} and None not in (one, other) and one != other:
+                raise ValueError(
+                    f"{pair[0]!r} and {pair[1]!r} are shared, but count time from {one!r} and from "
+                    f"{other!r}. Let both start at the same time, or give each a covariate with "
+                    "the times and use that in the formula."
+                )
 
     def chain(self, data: Sequences, key: Key = None) -> Chain:
         return self.part(self.names[0]).chain(padded_part(data, 0), key)
@@ -214,6 +227,9 @@ class Joint(AbstractModel):
                 columns[f"{name}.{column}"] = np.full((data.n_rows, *x.shape[1:]), np.nan)
                 columns[f"{name}.{column}"][owners == k] = x
         return columns
+
+    def data_signature(self, data: Sequences) -> list[float]:
+        return sorted(x for _, part, own in self._parts(data) for x in part.data_signature(own))
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ValueError(joint_data.NO_DECODING)

@@ -13,19 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxhmm.data import DataOptions, Sequences, Table, read_table
+from jaxhmm.data import DataOptions, Sequences, Table
 from jaxhmm.ecology.base import AbstractEcologicalModel, host_generator
 from jaxhmm.ecology.demography import stages as by_stage
 from jaxhmm.ecology.demography.ageing import Ageing, log_binomial, log_poisson
+from jaxhmm.ecology.demography.censuses import Censuses
 from jaxhmm.ecology.demography.stages import Bounds
 from jaxhmm.host import replace
-from jaxhmm.models.base import check_count
+from jaxhmm.kernels.paths import ViterbiResult
+from jaxhmm.kernels.plan import Schedule
+from jaxhmm.models.base import Key, check_count
 from jaxhmm.models.patterns import expanded
 from jaxhmm.models.row_functions import DENSITY
 from jaxhmm.models.simulation import Replicates, Simulation, by_replicate, copies, one_by_one
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.links import POSITIVE, PROBABILITY
 from jaxhmm.parameters.quantities import Quantities, logits
+from jaxhmm.precision import is_traced
 
 GUESSED_DETECTION = 0.7
 SQUARINGS = 40
@@ -53,6 +57,7 @@ class Leslie(AbstractEcologicalModel):
     observations: tuple[str, ...] = eqx.field(static=True)
     is_binomial: bool = eqx.field(static=True)
     bounds: Bounds = eqx.field(static=True)
+    censuses: Censuses = eqx.field(static=True)
 
     state_names: ClassVar[None] = None  # pyright: ignore[reportIncompatibleVariableOverride]
 
@@ -69,6 +74,7 @@ class Leslie(AbstractEcologicalModel):
     ):
         self.stages, self.observations = by_stage.names(stages, counted)
         self.is_binomial, self.bounds = detection is not None, Bounds.given(bounds, len(stages))
+        self.censuses = Censuses()
         seen = self.observations if self.is_binomial else ()
         self.own = (
             *by_stage.parameters("survival", PROBABILITY, survival, self.stages),
@@ -80,6 +86,11 @@ class Leslie(AbstractEcologicalModel):
     @property
     def n_states(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
         return math.prod(self.bounds.shape)
+
+    @property
+    def first_time(self) -> Any:
+        """That at which `Time` is 0; None until it is known."""
+        return next(iter(self.censuses.times), None)
 
     def initial(self, p: Any, row: Any) -> Array:
         means = [p[f"initial_size[{stage}]"] for stage in self.stages]
@@ -142,13 +153,49 @@ class Leslie(AbstractEcologicalModel):
         return np.stack(np.unravel_index(states, self.bounds.shape), -1)
 
     def read(self, data: Any, options: Mapping[str, Any]) -> Table:
-        return by_stage.with_times(read_table(data, options).on_host().packed(), self.inputs)
+        return self.censuses.read(data, options, self.inputs)
 
     def encode(self, table: Table) -> tuple[Self, Sequences]:
-        model: Any = self if self.bounds.largest else replace(self, bounds=self._bounds_for(table))
+        """Bounds that it chose for other data are raised until they suit these."""
+        model, data = self._encode_within_bounds(table)
+        were_chosen = self.bounds.largest and self.bounds.can_grow
+        if not were_chosen or not model.has_values or is_traced(model):
+            return model, data
+        while (is_crowded := model._crowded(data)).any():
+            larger = model.bounds.raised(is_crowded)
+            if larger is None:
+                raise ValueError(
+                    f"At these values the numbers reach the bounds {list(model.bounds.largest)}, "
+                    f"and higher ones pass the limit of {by_stage.MOST_PRODUCTS:,} products a step."
+                )
+            model = replace(model, bounds=larger)
+        return model, data
+
+    def _encode_within_bounds(self, table: Table) -> tuple[Self, Sequences]:
         largest = by_stage.largest_counts(table, self.stages, self.observations)
-        model.bounds.check_hold(largest, self.observations)
+        bounds = self.bounds
+        if not bounds.largest or (bounds.can_grow and bounds.exceeded(largest, self.observations)):
+            bounds = self._bounds_for(table).at_least(bounds)
+        for stage, bound in bounds.exceeded(largest, self.observations).items():
+            raise ValueError(f"Column {stage!r} has {largest[stage]:g}, above the bound {bound}.")
+        model = replace(self, bounds=bounds, censuses=self.censuses.learned(table, self.inputs))
         return AbstractEcologicalModel.encode(model, table)  # pyright: ignore[reportReturnType]
+
+    def prepare(self, data: Any, **options: Unpack[DataOptions]) -> Sequences:
+        model, sequences = self.encode(self.read(data, options))
+        if self.bounds.largest not in ((), model.bounds.largest):
+            raise ValueError(
+                f"These data need the bounds {list(model.bounds.largest)}, under which the states "
+                "have other numbers. Use the model that jh.initialize(model, data) returns."
+            )
+        return sequences
+
+    def viterbi(
+        self, data: Any, *, schedule: Schedule = "auto", key: Key = None, **options: Any
+    ) -> ViterbiResult:
+        if not isinstance(data, Sequences):
+            self.prepare(data, **options)  # `numbers` could not read the states of other bounds
+        return super().viterbi(data, schedule=schedule, key=key, **options)
 
     def _bounds_for(self, table: Table) -> Bounds:
         largest = by_stage.largest_counts(table, self.stages, self.observations)
@@ -229,7 +276,9 @@ class Leslie(AbstractEcologicalModel):
             data = np.zeros(check_count("The number of rows", data))
         table = self.read(data, options)
         zeros = dict.fromkeys(self.observations, np.zeros(table.shape))
-        model, rows = self.encode(replace(table, computed={**table.computed, **zeros}))
+        model, rows = self._encode_within_bounds(
+            replace(table, computed={**table.computed, **zeros})
+        )
         with jax.enable_x64(True):
             many, _, numbers = model.replicate(
                 jax.random.key(seed), dataclasses.replace(rows, weights=None), count

@@ -10,10 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxhmm.data import Sequences, Table
-from jaxhmm.data.cells import as_labels
 from jaxhmm.data.ordering import as_list
 from jaxhmm.distributions.supports import COUNTS
-from jaxhmm.ecology.base import occasion_columns, parameter
+from jaxhmm.ecology.base import parameter
 from jaxhmm.models.base import check_count
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.links import Link
@@ -49,16 +48,6 @@ def parameters(name: str, link: Link, given: Any, stages: tuple[str, ...]) -> li
     if any(x.spec.rules.tied is not False for x in own):
         raise ValueError(f"Each stage has its own {name}. To share one, use ecology.Joint.")
     return own
-
-
-def with_times(table: Table, inputs: Sequence[str]) -> Table:
-    """With `time` and `Time` for formulas: from the column of times, or else the row's place."""
-    if not {"time", "Time"} & set(inputs):
-        return table
-    name = table.options.get("time") or "time"
-    codes, labels = as_labels(table.cells(name) if name in table.columns else table.position + 1)
-    times = occasion_columns(codes, labels) | {"Time": np.where(codes < 0, np.nan, codes)}
-    return dataclasses.replace(table, computed={**table.computed, **times})
 
 
 def largest_counts(table: Table, stages: Sequence[str], counted: Sequence[str]) -> dict[str, float]:
@@ -114,10 +103,14 @@ class Bounds:
             )
         return self
 
-    def check_hold(self, largest: dict[str, float], counted: Sequence[str]) -> None:
-        for (stage, count), bound in zip(largest.items(), self.largest, strict=True):
-            if stage in counted and count > bound:
-                raise ValueError(f"Column {stage!r} has {count:g}, above the bound {bound}.")
+    def exceeded(self, largest: dict[str, float], counted: Sequence[str]) -> dict[str, int]:
+        """The bounds that are below their stages' largest counts."""
+        bounds = dict(zip(largest, self.largest, strict=True))
+        return {stage: bounds[stage] for stage in counted if largest[stage] > bounds[stage]}
+
+    def at_least(self, other: Self) -> Self:
+        largest = tuple(map(max, self.largest, other.largest or self.largest))
+        return dataclasses.replace(self, largest=largest)._checked()
 
     def raised(self, is_crowded: np.ndarray) -> Self | None:
         """None if they need not grow, or cannot."""

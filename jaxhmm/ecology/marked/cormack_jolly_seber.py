@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxhmm.data import Sequences, Table
 from jaxhmm.data.formulas import parse
 from jaxhmm.ecology.base import parameter
-from jaxhmm.ecology.marked.recapture import DEAD, AbstractRecaptureModel, with_death
+from jaxhmm.ecology.marked.recapture import DEAD, IS_FIRST, AbstractRecaptureModel, with_death
 from jaxhmm.ecology.marked.study import Study
 from jaxhmm.models.base import check_count
 from jaxhmm.parameters import param
@@ -73,7 +73,7 @@ class CormackJollySeber(AbstractRecaptureModel):
     def transition(self, p: Any, row: Any) -> Array:
         logs = p.log_of("survival")[0]
         if self.has_first_survival:
-            logs = jnp.where(row.is_first > 0, p.log_of("first_survival")[0], logs)
+            logs = jnp.where(row[IS_FIRST] > 0, p.log_of("first_survival")[0], logs)
         living, dying = self.surviving(jnp.atleast_1d(logs), row)
         return with_death(jnp.diag(living), dying)
 

@@ -1,6 +1,7 @@
 """Capture histories as rows, one for each animal and occasion."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -80,8 +81,9 @@ def as_rows(
     computed: dict[str, Any] = {HISTORY: events[is_followed]}
     if from_first_capture and {"age", "Age", "cohort", "Cohort"} & set(inputs):
         computed |= _since_marking(table, starts)
-    _refuse_two_meanings(inputs, histories.columns, {*computed, *table.by_occasion})
-    columns = {name: _of_animals(histories, name, table) for name in inputs}
+    own = {*computed, *table.by_occasion}
+    _refuse_two_meanings(inputs, histories.columns, own)
+    columns = {name: _of_animals(histories, name, table) for name in inputs if name not in own}
     found = {name: cells for name, cells in columns.items() if cells is not None}
     return dataclasses.replace(table, columns={**histories.columns, **found}, computed=computed)
 
@@ -118,6 +120,12 @@ def _of_animals(histories: Histories, name: str, table: HistoryTable) -> Any:
             )
         return None
     names = [f"{name}{time}" for time in table.by_occasion["time"]]
+    for column in columns:
+        if column not in names and re.fullmatch(rf"{re.escape(name)}\d+(\.\d+)?", str(column)):
+            raise ValueError(
+                f"Column {column!r} is for no occasion: by intervals and first_time, {name!r} is "
+                f"read from {names[:20]}. Rename the columns, or drop that one."
+            )
     given = {own: columns[own] for own in names if own in columns}
     if not given:
         return None

@@ -187,6 +187,11 @@ class JollySeber(AbstractOpenPopulation):
     def observed_columns(self, data: Sequences) -> dict[str, np.ndarray]:
         return {HISTORY: data.observations[0]}
 
+    def data_signature(self, data: Sequences) -> list[float]:
+        """The likelihood is that of each group's first captures, so other groups are other data."""
+        counts = np.asarray(self._first_captures(data), np.float64)
+        return [*np.sort(counts.sum(1)), *np.sort(counts, None)]
+
     def never_seen(self, groups: np.ndarray) -> Sequences:
         events = np.zeros((len(groups), self.n_occasions))
         return self.whole_histories(groups, events, {"group": groups.astype(float)})

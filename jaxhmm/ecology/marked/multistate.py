@@ -13,7 +13,13 @@ from jaxhmm.data import Sequences, Table
 from jaxhmm.data.cells import as_label
 from jaxhmm.data.ordering import as_list
 from jaxhmm.ecology.base import parameter
-from jaxhmm.ecology.marked.recapture import DEAD, AbstractRecaptureModel, with_death
+from jaxhmm.ecology.marked.recapture import (
+    DEAD,
+    IS_FIRST,
+    RELEASED,
+    AbstractRecaptureModel,
+    with_death,
+)
 from jaxhmm.ecology.marked.study import Study
 from jaxhmm.models.base import check_states
 from jaxhmm.models.row_functions import DENSITY
@@ -64,7 +70,7 @@ class Multistate(AbstractMultistate):
         self.own = _parameters(self.symbols, survival, detection, movement)
 
     def initial(self, p: Any, row: Any) -> Array:
-        return jnp.where(jnp.arange(1, self.n_states + 1) == row.released, 1.0, 0.0)
+        return jnp.where(jnp.arange(1, self.n_states + 1) == row[RELEASED], 1.0, 0.0)
 
     def log_density(self, p: Any, row: Any) -> Array:
         seen, missed = p.log_of("detection")
@@ -123,14 +129,14 @@ class Multievent(AbstractMultistate):
         seen, missed = p.log_of("detection")
         is_event = jnp.arange(1, len(self.symbols) + 1) == row.ch
         recorded = jnp.where(is_event, p.log_of("assignment"), 0).sum(1)
-        seen = jnp.where(row.is_first > 0, 0, seen) + recorded
+        seen = jnp.where(row[IS_FIRST] > 0, 0, seen) + recorded
         return jnp.where(row.ch > 0, jnp.append(seen, -jnp.inf), jnp.append(missed, 0.0))
 
     def draw_row(self, key: PRNGKeyArray, p: Any, row: Any, state: Array) -> Array:
         first, second = jax.random.split(key)
         is_caught = jax.random.bernoulli(first, jnp.append(p.detection, 0.0)[state])
         event = jax.random.categorical(second, p.log_of("assignment")[state]) + 1.0
-        return jnp.where(is_caught | (row.is_first > 0), event, 0)
+        return jnp.where(is_caught | (row[IS_FIRST] > 0), event, 0)
 
     def rows_used(self, table: Table, usual: dict[str, Any]) -> dict[str, Any]:
         return usual | {"detection": usual[DENSITY] & ~usual["initial"]}

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxhmm.data import Sequences, Table
+from jaxhmm.data.cells import as_label
 from jaxhmm.data.duplicates import merge_duplicates
 from jaxhmm.data.table import end_to_end
 from jaxhmm.ecology.base import guessed, side_log_likelihoods
@@ -182,6 +183,11 @@ class AbstractOpenPopulation(AbstractModel):
         with jax.enable_x64(True):
             seen, _, states = self.populations(key, [groups])
         return seen, states.reshape(-1, self.n_occasions)
+
+    @property
+    def first_time(self) -> Any:
+        """That at which `Time` is 0."""
+        return as_label(self.study.first_time)
 
     @property
     def event_ndim(self) -> None:

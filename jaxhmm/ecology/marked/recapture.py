@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxhmm.data import DataOptions, Sequences, Table
+from jaxhmm.data.cells import as_label
 from jaxhmm.ecology.base import AbstractEcologicalModel
 from jaxhmm.ecology.marked.histories import HISTORY, MISSED, UNSEEN, Histories, as_strings
 from jaxhmm.ecology.marked.history_table import as_rows
@@ -23,11 +24,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 DEAD = "dead"
-RELEASED = "released"
+IS_FIRST, RELEASED = "<is first capture>", "<event at release>"
+"""The model's own columns, named so as to hide none of the user's."""
 
 
 class AbstractRecaptureModel(AbstractEcologicalModel):
-    """The last state is death. Rows have `ch`, the event, and if asked `is_first` or `released`."""
+    """The last state is death. Rows have `ch`, the event, and if asked `IS_FIRST` or `RELEASED`."""
 
     n_states: int = eqx.field(static=True)
     state_names: tuple[str, ...] = eqx.field(static=True)
@@ -39,6 +41,11 @@ class AbstractRecaptureModel(AbstractEcologicalModel):
     models_first_event: ClassVar[bool] = False
     """If not, what was recorded at the first capture is taken as given."""
 
+    @property
+    def first_time(self) -> Any:
+        """That at which `Time` is 0."""
+        return as_label(self.study.first_time)
+
     def read(self, data: Any, options: Mapping[str, Any]) -> Table:
         return self._rows(Histories.read(data, options, self.symbols))
 
@@ -46,7 +53,7 @@ class AbstractRecaptureModel(AbstractEcologicalModel):
         table = as_rows(histories, self.study, self.inputs, from_first_capture=True)
         events, is_first = table.computed[HISTORY], np.zeros(table.shape, bool)
         is_first[table.offsets] = True
-        own = {"is_first": is_first, RELEASED: events * is_first}
+        own = {IS_FIRST: is_first, RELEASED: events * is_first}
         if not self.models_first_event:
             events[is_first] = MISSED
         return dataclasses.replace(table, computed={**table.computed, **own})
@@ -72,7 +79,7 @@ class AbstractRecaptureModel(AbstractEcologicalModel):
             raise ValueError(
                 "To forecast, pass histories that end in '.' for each occasion to come."
             )
-        is_given = table.computed["is_first"] & (not self.models_first_event)
+        is_given = table.computed[IS_FIRST] & (not self.models_first_event)
         events = np.where(is_given, MISSED, UNSEEN)
         return dataclasses.replace(table, computed={**table.computed, HISTORY: events})
 

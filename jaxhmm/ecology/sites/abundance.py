@@ -132,11 +132,6 @@ class AbstractAbundance(AbstractSurveyModel):
             )
         return sequences
 
-    @property
-    def has_values(self) -> bool:
-        slopes = [effect.slopes for p in self.own for effect in p.slope_effects]
-        return all(x is not None for x in [*slopes, *(p.coefficients for p in self.own)])
-
     def _above_counts(self, table: Table) -> Self:
         """With a first bound, which would do if half of the animals were seen."""
         totals = np.nansum([table.numbers(name) for name in self.observations], 0)
@@ -185,7 +180,7 @@ class AbstractAbundance(AbstractSurveyModel):
 
     def doubt(self, data: Sequences) -> str | None:
         if not self._reaches_bound(data):
-            return None
+            return super().doubt(data)
         return (
             f"Not converged: the estimates depend on max_abundance, now {self.max_abundance:,}, "
             f"which may be up to {self.limit:,}. If they grow with it, the counts cannot tell "

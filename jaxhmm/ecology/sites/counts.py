@@ -79,7 +79,7 @@ class OpenNMixture(AbstractCounts):
         survival: The probability that an animal is still at its site in the next season.
         recruitment: The mean of the Poisson number that are new there. Both read the covariates of
             the season left.
-        season: The column of the seasons: evenly spaced numbers, or a categorical.
+        season: The column of the seasons: evenly spaced numbers, or an ordered categorical.
     """
 
     def __init__(

@@ -101,7 +101,7 @@ class DynamicOccupancy(AbstractOccupancy):
         occupancy: In the first season.
         colonisation: The probability that an unoccupied site is occupied in the next season.
         extinction: That an occupied site is not. Both read the covariates of the season left.
-        season: The column of the seasons: evenly spaced numbers, or a categorical.
+        season: The column of the seasons: evenly spaced numbers, or an ordered categorical.
     """
 
     def __init__(

@@ -11,6 +11,7 @@ from jaxhmm.data import Table, read_table
 from jaxhmm.data.cells import as_label, as_labels, holds_labels, is_categorical, renumber
 from jaxhmm.data.ordering import OFF_GRID, as_list, by_sequence, groups
 from jaxhmm.data.table import end_to_end
+from jaxhmm.ecology.base import are_numbers
 
 VISIT = "visit"
 """If a table has this column, it orders a season's visits, and none may occur twice."""
@@ -48,6 +49,8 @@ class SurveyColumns:
     """If given, a sequence is one species at all the sites in turn."""
     seasons: tuple[Any, ...] = ()
     """Those of the data that the model has seen. Other data start with the same one."""
+    visits: tuple[Any, ...] = ()
+    """Those that `Time` numbers in a model of one season."""
 
     def read(self, data: Any, options: Mapping[str, Any]) -> Survey:
         """The seasons and their visits, as yet with no columns of their own."""
@@ -86,15 +89,17 @@ class SurveyColumns:
         if name is None:
             return np.zeros(given.shape, int), (None,)
         cells = given.cells(name)
-        if holds_labels(cells) and not is_categorical(cells):
+        by_category = _has_own_order(cells)
+        if not by_category and _holds_text(cells):
             raise ValueError(
                 f"Column {name!r} holds text, which does not say in what order the seasons came. "
-                "Number them, or make it a pandas.Categorical with its categories in order."
+                "Number them, or make it a pandas.Categorical with its categories in order and "
+                "ordered=True."
             )
-        codes, labels = as_labels(cells if is_categorical(cells) else given.numbers(name))
+        codes, labels = as_labels(cells if by_category else given.numbers(name))
         if (codes < 0).any():
             raise ValueError(f"Column {name!r} is empty at {given.first_place(codes < 0)}.")
-        if is_categorical(cells):
+        if by_category:
             every = _from_first([as_label(label) for label in cells.categories], labels[0], known)
             places = renumber(np.arange(len(labels)), labels, every)
         else:
@@ -125,6 +130,19 @@ def _plain_table(data: Any, options: Mapping[str, Any]) -> Table:
     if given.lengths is not None:
         raise TypeError("A survey is one table with a row for each visit, and not a list of them.")
     return given
+
+
+def _holds_text(cells: Any) -> bool:
+    if is_categorical(cells):
+        return not are_numbers([as_label(label) for label in cells.categories])
+    return holds_labels(cells)
+
+
+def _has_own_order(cells: Any) -> bool:
+    """Categories that are rising numbers are read as numbers, so that gaps show."""
+    if not (is_categorical(cells) and cells.ordered):
+        return False
+    return _holds_text(cells) or not cells.categories.is_monotonic_increasing
 
 
 def _from_first(categories: list[Any], first: Any, known: tuple[Any, ...]) -> list[Any]:
@@ -180,10 +198,13 @@ def _slots(given: Table, steps: np.ndarray, n_steps: int) -> np.ndarray:
     return source
 
 
-def by_season(survey: Survey, names: Iterable[str], was_visited: np.ndarray) -> dict[str, Any]:
+def by_season(
+    survey: Survey, names: Iterable[str], was_visited: np.ndarray, known_states: str | None
+) -> dict[str, Any]:
     """Columns that have one value for all of a season's visits.
 
-    One that never changes at any site has that value also in the seasons without a visit.
+    One that never changes at any site has that value also in the seasons without a visit, unless
+    it is that of the known states.
     """
     visits, columns = survey.visits, {}
     assert visits is not None
@@ -202,7 +223,8 @@ def by_season(survey: Survey, names: Iterable[str], was_visited: np.ndarray) -> 
             )
         of_site, differs = _first_given(values, survey.n_visits * len(survey.seasons))
         is_given = ~np.isnan(values[chosen])
-        if not differs.any() and is_given.reshape(len(of_site), -1).sum(1).max() > 1:
+        is_repeated = is_given.reshape(len(of_site), -1).sum(1).max() > 1
+        if is_repeated and not differs.any() and name != known_states:
             chosen = np.where(is_given | was_visited, chosen, of_site.repeat(len(survey.seasons)))
         columns[name] = cells[chosen]
     return columns

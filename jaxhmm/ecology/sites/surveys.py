@@ -14,7 +14,7 @@ from jaxhmm.data import Sequences, Table, covariates
 from jaxhmm.data.cells import as_labels
 from jaxhmm.data.ordering import as_list
 from jaxhmm.distributions.supports import Support
-from jaxhmm.ecology.base import AbstractEcologicalModel, occasion_columns
+from jaxhmm.ecology.base import AbstractEcologicalModel, occasion_columns, occasion_numbers
 from jaxhmm.ecology.sites.survey_table import VISIT, Survey, SurveyColumns, by_season, visited_once
 from jaxhmm.host import replace
 from jaxhmm.kernels import derivatives
@@ -54,12 +54,26 @@ class AbstractSurveyModel(AbstractEcologicalModel):
         names = [name for p in seasonal for effect in p.effects for name in effect.inputs]
         names += [x for x in map(options.get, ("weights", "known_states")) if isinstance(x, str)]
         names = [name for name in names if name in survey.columns and name not in times]
-        computed = by_season(survey, names, was_visited) | times | observed
+        computed = (
+            by_season(survey, names, was_visited, options.get("known_states")) | times | observed
+        )
         in_visits = {name: x.repeat(survey.n_visits) for name, x in times.items()}
         if not times and VISIT in survey.columns:  # the occasions of one season are its visits
-            numbered = occasion_columns(*as_labels(survey.visits.cells(VISIT)))
+            numbered = self._visit_times(survey.visits)
             in_visits = {name: x for name, x in numbered.items() if name not in survey.columns}
         return replace(survey, computed=computed, visits=replace(survey.visits, computed=in_visits))
+
+    def _visit_times(self, visits: Table) -> dict[str, Any]:
+        codes, labels = as_labels(visits.cells(VISIT))
+        times = occasion_columns(codes, labels)
+        if self.columns.visits:
+            times["Time"] = np.append(occasion_numbers(labels, self.columns.visits), np.nan)[codes]
+        return times
+
+    @property
+    def first_time(self) -> Any:
+        """That at which `Time` is 0; None until it is known."""
+        return next(iter(self.columns.visits or self.columns.seasons), None)
 
     def _observed(self, survey: Survey, name: str) -> np.ndarray:
         assert survey.visits is not None
@@ -97,7 +111,19 @@ class AbstractSurveyModel(AbstractEcologicalModel):
         assert isinstance(table, Survey)
         model, data = super().encode(table)
         columns = dataclasses.replace(self.columns, seasons=table.seasons)
+        numbers_visits = columns.season is None and "Time" in {*self.inputs} - {*table.columns}
+        if numbers_visits and VISIT in table.columns and not columns.visits:
+            columns = dataclasses.replace(columns, visits=tuple(as_labels(table.columns[VISIT])[1]))
         return replace(model, columns=columns), data
+
+    def doubt(self, data: Sequences) -> str | None:
+        seasons, observed = self.columns.seasons, self.observed_columns(data).values()
+        if len(seasons) < 2 or not all(np.isnan(x[:: len(seasons)]).all() for x in observed):
+            return None
+        return (
+            f"Not converged: no site was visited in the first season, {seasons[0]!r}, which the "
+            "initial parameters describe. Fit these sites alone, from their own first season."
+        )
 
     def encode_unobserved(self, table: Table) -> tuple[Self, Sequences]:
         """Every row of the input is a visit, unless it is skipped for want of a covariate."""
