@@ -160,8 +160,8 @@ def occasion_numbers(labels: Sequence[Any], known: Sequence[Any]) -> np.ndarray:
     ):
         return (np.array(labels) - known[0]) / gaps[0]
     raise ValueError(
-        f"Time has no value at {labels[np.argmin(places)]!r}: it numbers the occasions that the "
-        f"model was fitted to, {list(known[:20])}."
+        f"Time has no value at {labels[int(np.argmin(places))]!r}: it numbers the occasions that "
+        f"the model was fitted to, {list(known[:20])}."
     )
 
 
