@@ -360,6 +360,10 @@ class AbstractModel(eqx.Module):
 
     # What the rest of the library calls
 
+    def draw_states(self, data: Sequences, key: PRNGKeyArray) -> Array:
+        """The user's states along a path from the posterior of packed rows."""
+        return renamed(simulation.draw_path(self.chain(data), key), self.reported_states)
+
     def predicted_from(self, name: str) -> list[Parameter]:
         """The parameters that a prediction reads."""
         names.check_known("parameter", name, self.parameters)

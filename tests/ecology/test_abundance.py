@@ -119,3 +119,13 @@ def test_bounds_that_cannot_work_are_refused():
         NMixture(8.0, 0.5, max_abundance=10).simulate({"site": [0]})
     with pytest.raises(ValueError, match="more than the limit of 16,383"):
         NMixture(1e6, 0.5).simulate({"site": [0]})
+
+
+def test_a_fit_does_not_cut_larger_counts_off_at_its_own_bound():
+    model = NMixture(2.0, 0.5)
+    model = model.encode(model.read({"site": [0, 0], "count": [1, 2]}, {}))[0]
+    fit = jh.Fit(model, 0.0, 0.0, 2, 2, True, "", np.zeros(0), (), np.zeros(0), None, {})
+    larger = {"site": [0], "count": [model.max_abundance]}
+    assert_allclose(fit.score(larger), stats.poisson.logpmf(model.max_abundance, 1.0))
+    with pytest.raises(ValueError, match="need a higher bound"):
+        fit.viterbi(larger)

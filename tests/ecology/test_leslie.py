@@ -94,8 +94,9 @@ def test_counts_and_histories_are_recovered_together():
         data["marks"]
     )
     assert fit.log_likelihood == pytest.approx(total, abs=1e-4)
-    with pytest.raises(ValueError, match=r"model\.part"):
-        fit.viterbi()
+    for decode in fit.viterbi, fit.sample_states:
+        with pytest.raises(ValueError, match=r"fit\.model\.part"):
+            decode()
 
 
 def test_a_bound_that_matters_is_raised_or_reported():

@@ -234,7 +234,7 @@ class Joint(AbstractModel):
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ValueError(joint_data.NO_DECODING)
 
-    smooth = viterbi = simulate = encode_unobserved = draw = tails = _refuse
+    smooth = viterbi = draw_states = simulate = encode_unobserved = draw = tails = _refuse
 
 
 def _is_slot(node: Any) -> bool:

@@ -14,7 +14,7 @@ from jaxhmm.fitting.datasets import bucket
 
 OWNERS = "owners"
 NO_DECODING = (
-    "A joint model has no states of its own. Use those of model.part(name), with its data."
+    "A joint model has no states of its own. Use those of fit.model.part(name), with its data."
 )
 
 

@@ -8,8 +8,7 @@ from jaxhmm.data import Sequences, Table
 from jaxhmm.data.ordering import sequence_labels
 from jaxhmm.fitting.results.replication import batches
 from jaxhmm.models import AbstractModel
-from jaxhmm.models.reporting import renamed
-from jaxhmm.models.simulation import copies, draw_path
+from jaxhmm.models.simulation import copies
 from jaxhmm.precision import in_precision_of
 
 if TYPE_CHECKING:
@@ -32,7 +31,7 @@ def sample_paths(model: AbstractModel, data: Sequences, count: int, seed: int) -
     """`count` paths through the packed rows, end to end."""
 
     def draw(model: AbstractModel, data: Sequences, key: Any) -> Any:
-        return renamed(draw_path(model.chain(data), key), model.reported_states)
+        return model.draw_states(data, key)
 
     parts = [
         in_precision_of(np.zeros(0), draw, model, copies(data, size), key)

@@ -247,7 +247,8 @@ class Fit:
 
     def score(self, data: Any, **options: Unpack[DataOptions]) -> float:
         """The total log-likelihood of other data, such as those held out."""
-        return float(self.model.log_likelihood(self._read(data, options).sequences))
+        model, rows = self._encode(data, options)
+        return float(model.log_likelihood(rows.sequences))
 
     # Prediction
 
@@ -374,10 +375,23 @@ class Fit:
         own = {k: x for k, x in self._options.items() if is_table or k == "missing_covariates"}
         return own | options
 
+    def _encode(self, data: Any, options: DataOptions) -> tuple[AbstractModel, Rows]:
+        """A model that chose a bound on its states may have raised it for these data."""
+        if data is None:
+            return self.model, self._read(data, options)
+        table = self.model.read(data, self._with_inherited(data, options)).on_host().packed()
+        model, sequences = self.model.encode(table)
+        return model, Rows(sequences.in_float64(), table)
+
     def _read(self, data: Any, options: DataOptions) -> Rows:
         if data is not None:
-            table = self.model.read(data, self._with_inherited(data, options)).on_host().packed()
-            return Rows(self.model.encode(table)[1].in_float64(), table)
+            model, rows = self._encode(data, options)
+            if model.n_states != self.model.n_states:
+                raise ValueError(
+                    "These data need a higher bound on the states than the fitted ones. Use the "
+                    "methods of the model that jh.initialize(fit.model, data) returns."
+                )
+            return rows
         if options:
             raise TypeError(f"{', '.join(options)} would describe other data, but none were given.")
         if self._rows is None:
