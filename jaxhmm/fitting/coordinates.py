@@ -33,6 +33,8 @@ class Scale(NamedTuple):
     """Slopes are this matrix times the search's coordinates."""
     unit: Any = None
     """Without an intercept, the slopes that come closest to a constant 1; otherwise zeros."""
+    is_idle: Any = False
+    """Which of the search's coordinates change nothing, as the columns are collinear."""
 
 
 def _without_outliers(rows: np.ndarray) -> np.ndarray:
@@ -77,7 +79,7 @@ def _scale(parameter: Parameter, effect: AbstractEffect, rows: np.ndarray) -> Sc
     whitener = axes / np.sqrt(np.where(variances > COLLINEAR, variances, 1))
     whitener /= np.where(sizes < np.inf, sizes, 1)[:, None]
     unit = whitener @ whitener.T @ means[:n_columns] * (not effect.has_intercept)
-    return Scale(means, centres, whitener, unit)
+    return Scale(means, centres, whitener, unit, variances <= COLLINEAR)
 
 
 def _times(matrix: Any, slopes: Any) -> Any:
@@ -175,6 +177,15 @@ class Coordinates(eqx.Module):
             return replace(parameter, coefficients=own, effects=tuple(effects))
 
         return self.flatten(map_parameters(describe, model))
+
+    def idle(self) -> np.ndarray:
+        """The coordinates whose information is nothing but rounding."""
+
+        def of_slopes(parameter: Parameter, effect: AbstractSlopes) -> Any:
+            pairs = zip(parameter.effects, self.scales[parameter.name], strict=True)
+            return np.reshape(next(own.is_idle for x, own in pairs if x is effect), (-1, 1))
+
+        return self.per_coefficient(self.template, lambda _: False, of_slopes, False) > 0
 
     def anonymous(self) -> Self:
         """Without the levels and knots of these data, so that other data share a compilation."""

@@ -136,7 +136,7 @@ def test_an_interrupted_fit_goes_on_from_its_checkpoint(monkeypatch, tmp_path, m
         if len(turns) == limit:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("jaxhmm.fitting.stage.tqdm.update", count)
+    monkeypatch.setattr("tqdm.auto.tqdm.update", count)
     limit, options = None, {"method": method, "starts": 1, "checkpoint": tmp_path / "state"}
     whole = jh.fit(MODEL, X, method=method, starts=1)
     needed, limit = len(turns), len(turns) + 1

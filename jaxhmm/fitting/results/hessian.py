@@ -31,4 +31,5 @@ def observed_information(
         information = -hessian(_chain_and_rest, point, (coordinates.anonymous(), data, penalty))
     if not np.isfinite(information).all():
         raise ValueError("The Hessian is not finite at the estimates.")
-    return (information + information.T) / 2
+    is_idle = coordinates.idle()
+    return np.where(is_idle | is_idle[:, None], 0, information + information.T) / 2
