@@ -63,11 +63,12 @@ def calls(fit: jh.Fit, table: pd.DataFrame) -> dict[str, Callable[[], Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 1_000_000])
-    sizes = parser.parse_args().rows
+    parser.add_argument("--only", default="", help="a part of the methods' names")
+    sizes, only = parser.parse_args().rows, parser.parse_args().only
     columns = [calls(*fitted(n_rows)) for n_rows in sizes]
     print("| method |", " | ".join(f"{n:,} rows | first call" for n in sizes), "| peak MB |")
     print("|---|" + "--:|" * (2 * len(sizes) + 1))
-    for name in columns[0]:
+    for name in (name for name in columns[0] if only in name):
         each = [first_and_warm(column[name]) for column in columns]
         cells = " | ".join(f"{own.warm:.2g} | {own.first:.2g}" for own in each)
         print(f"| {name} | {cells} | {each[-1].peak_mb:,.0f} |", flush=True)

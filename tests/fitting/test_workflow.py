@@ -156,7 +156,7 @@ def test_bands_follow_from_the_coefficients_by_the_delta_method(daily):
     row = daily.estimates(logit_at_six).loc["value", ["estimate", "lower", "upper"]]
     assert_allclose(np.array(band)[[0, 2, 3], 0, 0, 1], special.expit(row.astype(float)))
     assert np.isnan(band.estimate[1]).all()
-    sd = daily.predict("y.sd", {"hour": [6]})
+    sd = daily.predict("y.sd", {"id": ["a", "b"]})
     assert_allclose(np.array(sd)[:, 0, 1], daily.estimates().loc["y.sd[1]"][:4].astype(float))
 
 

@@ -294,6 +294,8 @@ class Fit:
         inputs = [x for p in self.model.predicted_from(name) for e in p.effects for x in e.inputs]
         if any(LAG.match(column) for column in inputs):  # which must stay within its sequence
             read, options = self.model.read, self._with_inherited(data, options)
+        elif name != "periodic" and not options:  # each row stands by itself
+            options = {"sequence": None}
         return predict(self.model, self._uncertainty, name, read(data, options).on_host(), level)
 
     @property
