@@ -231,6 +231,12 @@ def test_checks_pass_the_right_model_and_catch_a_wrong_one(fit, x):
     )
 
 
+def test_residuals_of_long_data_are_those_of_each_row(x, rng):
+    fit, long = jh.fit(jh.HMM(1, jh.Normal()), x, starts=1), rng.normal(size=70_000)
+    mean, sd = fit.model.emissions.mean, fit.model.emissions.sd
+    assert_allclose(fit.pseudo_residuals(long)["x"], (long - mean) / sd, atol=1e-9)
+
+
 def test_comparison(fit, x, daily, table):
     one = jh.fit(jh.HMM(1, {"other name": jh.Normal()}), {"other name": x}, starts=1)
     compared = jh.compare({"one": one, "two": fit.without_data()})

@@ -1,6 +1,7 @@
 """Pseudo-residuals: where each observation falls in its distribution given the others."""
 
-from collections import OrderedDict
+import operator
+from collections import OrderedDict, defaultdict
 from typing import Any
 
 import jax
@@ -13,11 +14,12 @@ from jaxhmm.data import Sequences
 from jaxhmm.host import special
 from jaxhmm.kernels.jobs import OwnRowLeftOut
 from jaxhmm.kernels.solve import solve
-from jaxhmm.models import AbstractModel
+from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.models.base import StreamTails
 from jaxhmm.precision import in_precision_of
 
 SHARES = {"middle": 0.5, "upper": 1.0}
+ROWS_AT_ONCE = 2**15  # so that the tails of an HMM, which are each of one row, stay in cache
 LOWEST_LOG = float(np.log(np.finfo(float).tiny))  # of a tail that has underflowed
 
 
@@ -30,17 +32,26 @@ def pseudo_residuals(
     if ties not in ("random", *SHARES):
         raise ValueError(f'ties must be "random", "middle" or "upper", not {ties!r}.')
 
-    def compute(model: AbstractModel, data: Sequences) -> Any:
-        job, rng = OwnRowLeftOut(given == "earlier"), np.random.default_rng(seed)
-        (log_likelihood, states), sides = solve(job, "auto", model.chain(data)), OrderedDict()
+    def weigh(model: AbstractModel, data: Sequences) -> Any:
+        return solve(OwnRowLeftOut(given == "earlier"), "auto", model.chain(data))
+
+    def sides(model: AbstractModel, data: Sequences, states: Array) -> Any:
+        each = OrderedDict()  # JAX sorts plain dicts
         for name, tails in model.tails(data).items():
             own = states if tails.at[0].shape[1] == states.shape[1] else _reported(model, states)
             tails = tails if given == "others" else tails._replace(others=0.0)
-            sides[name] = _sides(own, tails, SHARES.get(ties) or rng.random(len(states)))
-        return log_likelihood, sides
+            each[name] = _sides(own, tails, SHARES.get(ties) or rng.random(len(states)))
+        return each
 
-    log_likelihood, sides = in_precision_of(data.widest, compute, model, data)
-    return log_likelihood, {name: _normal_quantiles(*own) for name, own in sides.items()}
+    log_likelihood, states = in_precision_of(data.widest, weigh, model, data)
+    rng, columns = np.random.default_rng(seed), defaultdict(lambda: np.empty(len(states)))
+    size = min(len(states), ROWS_AT_ONCE) if isinstance(model, HMM) else len(states)
+    for first in range(0, len(states), size):
+        rows = slice(min(first, len(states) - size), first + size)  # all of one size
+        part = data.map_rows(operator.itemgetter(rows))
+        for name, own in in_precision_of(data.widest, sides, model, part, states[rows]).items():
+            columns[name][rows] = _normal_quantiles(*own)
+    return log_likelihood, dict(columns)
 
 
 @jax.jit
