@@ -1,6 +1,6 @@
-"""Time the models' methods and the fits through each form of data, at three sizes.
+"""Time the models' methods and the fits through each form of data, at two sizes.
 
-python -m benchmarks.inputs [--rows 3000 300000 3000000]
+python -m benchmarks.inputs [--rows 3000 300000]
 """
 
 import argparse
@@ -52,7 +52,7 @@ def forms(n_rows: int) -> dict[str, tuple[Any, dict[str, Any]]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[3000, 300_000, 3_000_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[3000, 300_000])
     sizes = parser.parse_args().rows
     each = [forms(n_rows) for n_rows in sizes]
     print(
