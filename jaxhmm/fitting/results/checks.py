@@ -28,7 +28,7 @@ def _quantiles(x: np.ndarray, _: np.ndarray) -> dict[Any, float]:
     return dict(zip(PROBABILITIES, values, strict=True))
 
 
-def autocorrelations(x: np.ndarray, lengths: np.ndarray, lags: int = LAGS) -> dict[Any, float]:
+def autocorrelations(x: np.ndarray, lengths: np.ndarray, lags: int = LAGS) -> dict[int, Any]:
     """Over the pairs of rows of one sequence that both have a value."""
     n_lags = min(lags, lengths.max() - 1)
     places = np.arange(len(x)) + n_lags * np.repeat(np.arange(len(lengths)), lengths)

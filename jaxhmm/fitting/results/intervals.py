@@ -61,7 +61,7 @@ def normal_reach(level: float) -> float:
     return special().ndtri(tails(level)[1])
 
 
-def as_table(groups: Sequence[Quantities], columns: Sequence[dict[str, Any]]) -> "pd.DataFrame":
+def as_table(groups: Sequence[Quantities], columns: Sequence[dict[Any, Any]]) -> "pd.DataFrame":
     """A row for each quantity, from each group's columns."""
     import pandas as pd
 

@@ -134,7 +134,7 @@ class ContinuousTimeHMM(HMM):
         starts = np.cumsum(lengths) - lengths
         if self.process.starts_observed:
             firsts = data.heads[OWN_COLUMNS][FIRST_STATE][:, self.process.exact]
-            shown[np.ix_(starts, self.process.exact)] = firsts > 0
+            shown[starts[:, None], self.process.exact] = firsts > 0
         # Only the first row to show such a state is its entry.
         before = np.cumsum(shown.any(1)) - shown.any(1)
         is_first = before == np.repeat(before[starts], lengths)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import equinox as eqx
 import numpy as np
@@ -59,7 +59,8 @@ class AbstractFactoredHMM(HMM):
                 family, x = family.read(table, family.columns_read(name))
                 families[k] = family.sized(self.seen[k].size, None, x.shape[-1])
         sized = replace(self, streams=replace(self.streams, families=tuple(families)))
-        return super(AbstractFactoredHMM, sized).encode(table)
+        model, data = HMM.encode(sized, table)
+        return cast(Self, model), data
 
     def _digits(self) -> dict[str, Digits]:
         shape = tuple(n for _, n in self.chains)
