@@ -22,6 +22,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, PyTree
 
+from jaxhmm.host import namespace
 from jaxhmm.idioms import (
     MANY_STATES,
     SLAB,
@@ -65,14 +66,30 @@ def _log_of_shifted(total: Array) -> Array:
     return jnp.where(total == 0, -jnp.inf, jnp.log(jnp.where(total == 0, 1, total)))
 
 
-def zero_if_impossible(log_total: Array) -> Array:
+def zero_if_impossible(log_total: Any) -> Any:
     """A logarithm that can be subtracted from its own terms without giving NaN."""
-    return jnp.where(log_total == -jnp.inf, 0, log_total)
+    return namespace(log_total).where(log_total == -jnp.inf, 0, log_total)
 
 
+def softmax(logits: Message) -> Message:
+    """Logits that are all `-inf` give zeros."""
+    shift = zero_if_impossible(MaxPlus().sum(lax.stop_gradient(logits)))
+    weights = stored(jnp.exp(logits - shift[..., None, :]))
+    total = reduce_states(jnp.add, weights, -2)
+    return weights * (1 / jnp.where(total == 0, 1, total))[..., None, :]
+
+
+@jax.custom_jvp
 def log_softmax(logits: Message) -> Message:
     """Unlike JAX's, it leaves logits that are all `-inf` as they are."""
     return Log().divide(logits, Log().sum(logits))
+
+
+@log_softmax.defjvp
+def _(primals: tuple[Message], tangents: tuple[Message]) -> tuple[Message, Message]:
+    """Left to itself, XLA takes a logarithm for every entry of the gradient, one at a time."""
+    (logits,), (tangent,) = primals, tangents
+    return log_softmax(logits), tangent - (softmax(logits) * tangent).sum(-2, keepdims=True)
 
 
 class Weights(eqx.Module):
@@ -99,11 +116,7 @@ class BothWays(Weights):
 
 def softmax_weights(logits: Message, offset: Array | float = 0.0) -> Weights:
     """The softmax, with a zero offset on its logarithms whose gradient can count the moves."""
-    shift = zero_if_impossible(MaxPlus().sum(lax.stop_gradient(logits)))
-    weights = stored(jnp.exp(logits - shift[..., None, :]))
-    total = reduce_states(jnp.add, weights, -2)
-    plain = weights * (1 / jnp.where(total == 0, 1, total))[..., None, :]
-    return BothWays(log_softmax(logits) + offset, True, plain)
+    return BothWays(log_softmax(logits) + offset, True, softmax(logits))
 
 
 class AbstractArithmetic(eqx.Module):
@@ -191,11 +204,14 @@ class AbstractArithmetic(eqx.Module):
         return beta, ahead
 
     def leaked(self, beta: Message, scales: Total) -> Total:
-        """The posterior mass of paths that this arithmetic made up, in each row."""
+        """The posterior mass of paths that this arithmetic made up, in each row.
+
+        It is in units of the leak, as sums of numbers near underflow are slow.
+        """
         return jnp.zeros_like(scales)
 
-    def noise(self, dtype: jnp.dtype) -> float:
-        """The most posterior mass that may have leaked."""
+    def most_leaked(self, like: Message) -> float:
+        """How much of that may be taken for none."""
         return 0.0
 
     def denoise(self, probs: Array) -> Array:
@@ -299,13 +315,16 @@ class Leaky(AbstractScaled):
         return predicted * density + self.underflow(predicted)
 
     def leaked(self, beta: Message, scales: Total) -> Total:
-        return self.sum(beta) * (self.underflow(beta) / scales)
+        return self.sum(beta) / scales
 
-    def noise(self, dtype: jnp.dtype) -> float:
-        return float(jnp.finfo(dtype).tiny) ** 0.5
+    def _noise(self, like: Array) -> float:
+        return float(jnp.finfo(like.dtype).tiny) ** 0.5
+
+    def most_leaked(self, like: Message) -> float:
+        return self._noise(like) / 2 / self.underflow(like)
 
     def denoise(self, probs: Array) -> Array:
-        return jnp.where(probs < self.noise(probs.dtype), 0, probs)
+        return jnp.where(probs < self._noise(probs), 0, probs)
 
 
 class Bracketed(AbstractScaled):

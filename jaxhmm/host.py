@@ -11,6 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+STATIC = {"static": True}
+"""Marks a field of a registered dataclass as part of the compilation key."""
+
 
 def namespace(*arrays: Any) -> Any:
     """`jax.numpy` if any of the arrays is JAX's, and otherwise `numpy`."""

@@ -21,9 +21,10 @@ def as_array(values: Any) -> Any:
     """A JAX array as it is, and anything else as a NumPy array unless it holds tracers."""
     if isinstance(values, jax.Array):
         return values
-    if isinstance(values, list | tuple) and is_traced(values):
+    try:
+        return np.asarray(values)
+    except jax.errors.TracerArrayConversionError:
         return jnp.asarray(values)
-    return np.asarray(values)
 
 
 def float_dtype(data: Any) -> np.dtype:

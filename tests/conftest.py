@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -9,25 +10,38 @@ import pandas as pd
 import pytest
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+MOST_MEMORY_MAPS = 30_000  # Linux allows 65,530, and each compiled program takes many
 
-# Compiling is most of the tests' time, and this halves it on the oldest JAX. The newest has no such
-# flags, and runs as it does for users.
-if jax.__version__.startswith("0.10."):
-    os.environ.setdefault(
-        "XLA_FLAGS",
-        "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1 "
-        "--xla_llvm_disable_expensive_passes=true",
-    )
+# Tracing and compiling small models is most of the tests' time, and these settings halve it.
+# Subprocesses inherit them. Whoever sets XLA_FLAGS, even to nothing, gets the usual compiler.
+if "XLA_FLAGS" not in os.environ:
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version__.startswith("0.10."):
+        os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(200_000, 50, 50)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def _free_compiled_code():
-    """Thousands of compiled programs would exhaust the process's memory maps."""
     yield
-    jax.clear_caches()
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > MOST_MEMORY_MAPS:
+        jax.clear_caches()
+        gc.collect()
+
+
+@pytest.fixture
+def optimised():
+    """For a test that runs for longer than it compiles."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture

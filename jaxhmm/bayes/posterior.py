@@ -15,8 +15,8 @@ from jaxhmm.fitting.results import summary
 from jaxhmm.fitting.results.intervals import tails
 from jaxhmm.fitting.results.uncertainty import measure_of, measured, model_at
 from jaxhmm.host import optional_module
+from jaxhmm.limits import check_count
 from jaxhmm.models import AbstractModel
-from jaxhmm.models.base import check_count
 from jaxhmm.parameters.links import ANGLE, wrap
 from jaxhmm.parameters.quantities import Quantities
 

@@ -14,8 +14,8 @@ from jaxhmm.bayes.target import Target
 from jaxhmm.data import DataOptions
 from jaxhmm.fitting.stage import PROGRESS_DELAY
 from jaxhmm.host import optional_module
+from jaxhmm.limits import check_count
 from jaxhmm.models import AbstractModel
-from jaxhmm.models.base import check_count
 
 FEWEST_DRAWS = 4  # R-hat halves each chain
 

@@ -16,6 +16,7 @@ from jaxhmm.fitting.objective import Penalty, log_prior
 from jaxhmm.fitting.results.hessian import observed_information
 from jaxhmm.fitting.results.result import Fit
 from jaxhmm.fitting.results.uncertainty import MOST_COEFFICIENTS, model_at
+from jaxhmm.limits import check_size
 from jaxhmm.parameters import map_parameters
 
 
@@ -32,10 +33,7 @@ class Target(eqx.Module):
     @classmethod
     def of(cls, fit: Fit, space: Space, data: Sequences) -> Self:
         """Around a fit to these data. It is called with float64 enabled."""
-        if space.size > MOST_COEFFICIENTS:
-            raise ValueError(
-                f"Sampling takes up to {MOST_COEFFICIENTS:,} coefficients, not {space.size:,}."
-            )
+        check_size("coefficients to sample", space.size, MOST_COEFFICIENTS)
         centre, model = space.point(fit.model), fit.model
         information = observed_information(space, data, centre[: space.size], fit._penalty)
         data, ends = model.distinct(data, np.array([0, len(data.lengths)]))

@@ -13,10 +13,12 @@ from jaxhmm.data.formulas import parse
 from jaxhmm.data.table import Table
 from jaxhmm.data.transforms import TRANSFORMS
 from jaxhmm.host import namespace
+from jaxhmm.limits import check_size, host_memory
 from jaxhmm.precision import is_traced
 
-MOST_LEVELS = 1000
-MOST_CELLS = 2**31
+MOST_LEVELS, MOST_COLUMNS = 1000, 5000
+BYTES_PER_CELL = 16  # formulaic's matrix and ours
+MANY_LEVELS = "Merge levels, or make it a random effect with re(...)."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,12 +98,9 @@ class Design:
                     f"{table.place(np.flatnonzero(used)[first])}, but the model knows only "
                     f"{list(known[:20])}. Recode it, or fit to data that have it."
                 )
-            if len(known) > MOST_LEVELS or len(known) * used.size > MOST_CELLS:
-                raise ValueError(
-                    f"Column {name!r} is a factor of {len(known):,} levels in {used.size:,} rows. "
-                    f"The limits are {MOST_LEVELS:,} levels and {MOST_CELLS:,} cells."
-                )
+            check_size(f"levels of the factor {name!r}", len(known), MOST_LEVELS, MANY_LEVELS)
             columns[name] = pd.Categorical.from_codes(places, pd.Index(known))
+        self._check_size({name: len(own) for name, own in levels.items()}, used.size)
         result, spec = self._run(pd.DataFrame(columns, pd.RangeIndex(used.sum()), copy=False))
 
         names = list(spec.column_names)
@@ -127,6 +126,12 @@ class Design:
         kept_names = tuple(names[k] for k in kept)
         return Design(self.formula, kept_names, bool(offsets), tuple(levels.items()), state), matrix
 
+    def _check_size(self, n_levels: dict[str, int], n_rows: int) -> None:
+        width, where = parse(self.formula).most_columns(n_levels), f"for {self.formula!r}"
+        check_size(f"columns {where}", width, MOST_COLUMNS, "Use fewer levels or interactions.")
+        size = BYTES_PER_CELL * width * n_rows
+        check_size(f"bytes {where}", size, host_memory(), "That is this machine's memory.")
+
     def _run(self, frame: Any) -> tuple[np.ndarray, Any]:
         from formulaic import ModelSpec
         from formulaic.errors import DataMismatchWarning, FormulaicError
@@ -146,10 +151,19 @@ class Design:
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("error", DataMismatchWarning)
-                result: Any = spec.get_model_matrix(frame, context=TRANSFORMS)
+                result: Any = spec.get_model_matrix(frame, context=TRANSFORMS | {"C": _factor})
         except (FormulaicError, DataMismatchWarning) as error:
             raise ValueError(f"The formula {self.formula!r} fails on the data: {error}") from None
         return np.asarray(result, np.float64), result.model_spec
+
+
+def _factor(values: Any, *contrasts: Any, **options: Any) -> Any:
+    """formulaic's `C`, for an expression such as `C(np.round(x))` whose levels only it sees."""
+    import pandas as pd
+    from formulaic.transforms import C
+
+    check_size("levels", pd.Series(values).nunique(), MOST_LEVELS, MANY_LEVELS)
+    return C(values, *contrasts, **options)
 
 
 def _literal(value: Any) -> Any:

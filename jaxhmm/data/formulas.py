@@ -3,13 +3,17 @@
 import ast
 import dataclasses
 import functools
+import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from jaxhmm.data import penalised
 from jaxhmm.data.covariates import name_lags
 from jaxhmm.data.transforms import TRANSFORMS
 
+BASES = {"C": 0, "bs": 1, "cc": 1, "cr": 1, "cs": 1, "cyclic": 2, "poly": 1}
+"""The functions that give many columns, and the place of the argument that says how many."""
 SUMMARIES = (
     "mean",
     "average",
@@ -37,6 +41,24 @@ class Formula:
     """Each factor, by formulaic's name for it."""
     shrunk: tuple[penalised.SmoothTerm | penalised.GroupTerm, ...]
     """Its smooths and random effects, which all the above leaves out."""
+
+    def most_columns(self, n_levels: Mapping[str, int]) -> int:
+        """A bound on the width of its design, given the levels of the columns that are factors."""
+        widths = {text: _width(tree, n_levels) for text, tree in self.expressions}
+        return sum(math.prod(widths.get(x.expr, 1) for x in term.factors) for term in self.parsed)
+
+
+def _width(expression: ast.expr, n_levels: Mapping[str, int]) -> int:
+    if isinstance(expression, ast.Name):
+        return n_levels.get(expression.id, 1)
+    if not isinstance(expression, ast.Call) or (name := ast.unparse(expression.func)) not in BASES:
+        return 1
+    if name == "C":
+        return _width(expression.args[0], n_levels) if expression.args else 1
+    sizes = expression.args[BASES[name] :][:1]
+    sizes += [x.value for x in expression.keywords if x.arg in ("df", "degree")]
+    given = [getattr(size, "value", None) for size in sizes]
+    return max([1, *(size for size in given if isinstance(size, int))])
 
 
 @functools.lru_cache(maxsize=1024)

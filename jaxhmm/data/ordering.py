@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxhmm.data.cells import as_label, as_labels, holds_labels
 from jaxhmm.data.table import Table, end_to_end
+from jaxhmm.limits import check_size
 from jaxhmm.precision import is_traced
 
 if TYPE_CHECKING:
@@ -233,11 +234,9 @@ def _spaced(
         )
     refuse(is_off, f"are {{gap}} apart, no multiple of {interval!r}. Round the times to the grid.")
     n_inserted = steps.sum() - len(order)
-    if n_inserted > max(MOST_INSERTED, 10 * len(order)):
-        raise ValueError(
-            f"interval={interval!r} would insert {n_inserted:,.0f} rows among {len(order):,}; the "
-            f"limit is {MOST_INSERTED:,}, or ten for each row. Split sequences at their long gaps."
-        )
+    what = f"rows for interval={interval!r} to insert among {len(order):,}"
+    limit = max(MOST_INSERTED, 10 * len(order))
+    check_size(what, n_inserted, limit, "Split sequences at their long gaps.")
     if not n_inserted:
         return order, lengths, {}
     places = np.cumsum(steps.astype(int)) - 1

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jaxhmm.data.table import end_to_end
-from jaxhmm.host import namespace
+from jaxhmm.host import STATIC, namespace
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.precision import float_dtype
 
@@ -25,7 +25,7 @@ class Sequences:
     """What else the model reads in each row."""
     heads: dict[str, PyTree]
     """What it reads once for each sequence, with a first axis of sequences."""
-    n_steps: int = dataclasses.field(metadata={"static": True})
+    n_steps: int = dataclasses.field(metadata=STATIC)
     """No sequence is longer."""
     lengths: Any = None
     offsets: Any = None

@@ -232,6 +232,20 @@ def end_to_end(lengths: np.ndarray) -> dict[str, Any]:
     }
 
 
+def entry_name(column: str, index: tuple[int, ...] = ()) -> str:
+    """Such as `size[2]`, for results. A bare array is called `x`."""
+    return f"{column or 'x'}{list(index) or ''}"
+
+
+def by_entry(columns: Mapping[str, Any], n_axes: int = 1) -> dict[str, Any]:
+    """Arrays of only these first axes: one for each entry of a column that has more."""
+    return {
+        entry_name(name, index): x[..., *index]
+        for name, x in columns.items()
+        for index in np.ndindex(x.shape[n_axes:])
+    }
+
+
 def title(name: str) -> str:
     return "The data" if name == VALUES else f"Column {name!r}"
 

@@ -22,6 +22,7 @@ from jaxhmm.distributions.moments import Average
 from jaxhmm.distributions.supports import BINARY, COUNTS, Support
 from jaxhmm.host import namespace, replace
 from jaxhmm.idioms import UNROLLED_STATES
+from jaxhmm.limits import check_size
 from jaxhmm.parameters.links import POSITIVE, PROBABILITY, SIMPLEX
 from jaxhmm.precision import is_traced
 
@@ -333,8 +334,8 @@ class Categorical(AbstractDistribution):
             return super().read(table, columns)  # which says what is wrong
         rows = np.flatnonzero(table.is_real)
         codes, found = as_labels(np.ravel(cells)[rows] if np.ndim(cells) > 1 else cells[rows])
-        if labels is None and len(found) > MOST_LABELS:
-            raise ValueError(f"Categorical takes up to {MOST_LABELS:,} labels, not {len(found):,}.")
+        if labels is None:
+            check_size("labels of a Categorical", len(found), MOST_LABELS)
         labels = labels or tuple(found)
         places = renumber(codes, found, labels)
         for first in np.flatnonzero((places < 0) & (codes >= 0))[:1]:

@@ -22,7 +22,7 @@ from jaxhmm.parameters.links import PROBABILITY, SIMPLEX
 
 
 def log_sum(*logs: Array) -> Array:
-    return Log().sum(jnp.stack(jnp.broadcast_arrays(*logs)), 0)
+    return Log().add(list(logs))
 
 
 class AbstractInflated(AbstractWrapper):

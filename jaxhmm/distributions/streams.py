@@ -1,6 +1,5 @@
 """All of a model's observations: named streams that are independent given the state."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -12,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from jaxhmm.data import VALUES, Sequences, Table, covariates
+from jaxhmm.data.table import entry_name
 from jaxhmm.distributions.base import AbstractDistribution
 from jaxhmm.host import namespace, replace, to_rank
 from jaxhmm.parameters import Parameter, map_parameters, parameters_of
@@ -179,7 +179,7 @@ def _derived(family: AbstractDistribution, is_outermost: bool = False) -> Abstra
     return replace(family, parameters={}) if is_spent else family
 
 
-def in_block(
+def _in_block(
     family: AbstractDistribution, rows: Covariates, used: Array | None
 ) -> AbstractDistribution:
     """A family from the engine, with values that broadcast against `[steps, states, lanes]`."""
@@ -216,19 +216,17 @@ def at_rows(
     return map_parameters(evaluate, family)
 
 
-def block_rows(x: PyTree) -> PyTree:
-    """`[steps, *event, lanes]` as `[steps, 1, lanes, *event]`."""
-    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 1)[:, None], x)
-
-
-def log_densities(
-    families: tuple[AbstractDistribution, ...], rows: tuple[Any, Covariates, Array | None]
+def block_scores(
+    family: AbstractDistribution, rows: PyTree, encoded: Covariates
 ) -> Float[Array, "steps states lanes"]:
-    """The emissions' term. A stream's rows are its values, or those and their features."""
-    observations, encoded, known = rows
-    terms = [] if known is None else [jnp.where(jnp.isnan(known), 0, known)]
-    for family, own in zip(families, block_rows(observations), strict=True):
-        x, features = own if isinstance(own, tuple) else (own, None)
-        used = ~family.is_missing(x)[:, 0] if encoded else None
-        terms.append(in_block(family, encoded, used).score(x, features))
-    return functools.reduce(jnp.add, terms)
+    """For the engine's rows `[steps, *event, lanes]`: values, or those and their features."""
+    rows = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 1)[:, None], rows)
+    x, features = rows if isinstance(rows, tuple) else (rows, None)
+    used = ~family.is_missing(x)[:, 0] if encoded else None
+    return _in_block(family, encoded, used).score(x, features)
+
+
+def entry_names(stream: str, family: AbstractDistribution, length: int) -> list[str]:
+    """For a stream of vectors: its columns, or if it has only one, that with each index."""
+    columns = list(family.columns_read(stream))
+    return columns if len(columns) > 1 else [entry_name(columns[0], (k,)) for k in range(length)]

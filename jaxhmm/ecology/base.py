@@ -165,5 +165,10 @@ def occasion_numbers(labels: Sequence[Any], known: Sequence[Any]) -> np.ndarray:
     )
 
 
+def time_unit(labels: Sequence[Any]) -> float:
+    """How much of these times makes 1 of `Time`."""
+    return np.diff(np.sort(labels)).min().item() if len(labels) > 1 and are_numbers(labels) else 1
+
+
 def are_numbers(labels: Sequence[Any]) -> bool:
     return all(isinstance(label, int | float) for label in labels)

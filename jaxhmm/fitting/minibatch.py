@@ -18,9 +18,10 @@ from jaxhmm.fitting.search import METHODS, off_the_boundary, screening
 from jaxhmm.fitting.sources import Source, from_stream, from_windows, is_stream
 from jaxhmm.fitting.stage import progress_bar, ranking
 from jaxhmm.host import replace
+from jaxhmm.limits import check_count
 from jaxhmm.models import HMM, AbstractModel
-from jaxhmm.models.base import check_count
-from jaxhmm.optimizers import lbfgs, stochastic
+from jaxhmm.optimizers import stochastic
+from jaxhmm.optimizers.hosted import climb_from_host
 from jaxhmm.optimizers.objective import Evaluation, Status, evaluate
 
 CONVERGED = "Converged: on all the data, the log-likelihood can rise by about {rise:.2g}."
@@ -184,14 +185,16 @@ class _Training:
             measured = None if per_row is None else per_row * point.dtype.type(counts[-1])
             return evaluate(replace(self._on(part), measured_curvature=measured), point)
 
-        def on_all(point: np.ndarray) -> Evaluation:
+        def on_all(point: np.ndarray) -> tuple[Evaluation, None]:
             counts.clear()
             parts = [on_part(part, point) for part in everything()]
-            return jax.tree.map(lambda *x: np.sum(x, 0, np.float64), *parts)
+            return jax.tree.map(lambda *x: np.sum(x, 0, np.float64), *parts), None
 
         # Half a unit for each parameter is as far as the true values themselves fall short.
         allowed, longest = self.problem.n_params / 2, self.problem.likelihood.longest_step
-        value, rise = lbfgs.rise_within(on_all, point, longest, allowed, self.method.passes)
+        end = climb_from_host(on_all, point, longest, 1e-4 * allowed, self.method.passes, allowed)
+        value = end.values[0]
+        rise = float(np.nanmax(end.values) - value + end.at_point.promise)
         if rise < allowed:
             return sum(counts), value, Status.CONVERGED, CONVERGED.format(rise=rise)
         return sum(counts), value, Status.OUT_OF_EVALUATIONS, SHORT.format(rise=rise)

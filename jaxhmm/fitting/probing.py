@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
 from jaxhmm.fitting.information import fading
 from jaxhmm.fitting.objective import Likelihood
 from jaxhmm.optimizers.lbfgs import rounding
+from jaxhmm.optimizers.objective import Evaluation
 
 MOST_PROBED = 256  # coefficients; the others, and a network's weights, get the probed ones' median
 PROBE = 0.1  # on a bounded link, or as a share of the value
@@ -14,11 +16,11 @@ RESCALINGS = 8
 
 
 def measure_curvature(
-    likelihood: Likelihood, points: np.ndarray, values_at: Callable[[np.ndarray], np.ndarray]
+    likelihood: Likelihood, points: np.ndarray, evaluate: Callable[[np.ndarray], Evaluation]
 ) -> np.ndarray:
-    """By second differences around a point for each data set. It has only to get the units right.
+    """By differences of the gradient at a point for each data set. Only the units must be right.
 
-    `values_at` takes points `[count, datasets, coefficients]`.
+    `evaluate` takes points `[count, datasets, coefficients]`.
     """
     coordinates = likelihood.coordinates
     is_own = coordinates.per_coefficient(coordinates.template, lambda _: 1, lambda *_: 1, 0)
@@ -27,13 +29,12 @@ def measure_curvature(
     is_unbounded, own = np.isinf(likelihood.longest_step[probed, None]), points.T[probed]
     steps = PROBE * np.where(is_unbounded & (own != 0), np.abs(own), 1)
     measured = np.ones(steps.shape)
-    for _ in range(RESCALINGS):
-        nudges = axes * steps[..., None]
-        trials = np.concatenate([points[None], points + nudges, points - nudges])
-        values = values_at(trials.astype(points.dtype)).astype(points.dtype)
-        with np.errstate(invalid="ignore"):
-            bends = np.abs(values[1:].reshape(2, *steps.shape).sum(0) - 2 * values[0])
-        bends, noise = np.where(np.isnan(bends), np.inf, bends), rounding(values[0])
+    centre, bends = jax.tree.map(lambda x: x[0], evaluate(points[None])), np.zeros(steps.shape)
+    noise, is_off = rounding(centre.value), np.ones(steps.shape, bool)
+    for _ in range(RESCALINGS if len(probed) else 0):
+        due = np.flatnonzero(is_off.any(1))
+        nudged = evaluate((points + (axes * steps[..., None])[due]).astype(points.dtype))
+        bends[due] = _bends(centre, nudged, probed[due], steps[due])
         is_clear = (bends > 100 * noise) & (bends < np.inf)
         measured = np.where(is_clear, bends / steps**2, measured)
         # Only an unbounded coordinate can be in any units, so that a step may be far off.
@@ -47,6 +48,16 @@ def measure_curvature(
         steps = np.where(is_off, steps * factors, steps)
     curvature = np.ones(points.shape) * (np.median(measured) if len(probed) else 1)
     curvature[:, probed] = measured.T
-    return (curvature / fading(points, likelihood.boundary_kinds.is_probability)).astype(
-        points.dtype
-    )
+    curvature /= fading(points, likelihood.boundary_kinds.is_probability)
+    return curvature.astype(points.dtype)
+
+
+def _bends(
+    centre: Evaluation, nudged: Evaluation, coordinates: np.ndarray, steps: np.ndarray
+) -> np.ndarray:
+    """The curvature times each step's square. A step onto a plateau shows only in the value."""
+    before = centre.gradient.T[coordinates] * steps
+    after = nudged.gradient[np.arange(len(steps)), :, coordinates] * steps
+    with np.errstate(invalid="ignore"):
+        bends = np.maximum(np.abs(after - before), 2 * np.abs(nudged.value - centre.value - before))
+    return np.where(np.isnan(bends), np.inf, bends)

@@ -16,15 +16,16 @@ from jaxhmm.fitting.objective import Likelihood, Penalty, log_prior
 from jaxhmm.fitting.starting.guesses import MOST_SORTED_STATES
 from jaxhmm.fitting.starting.nesting import seeds_from
 from jaxhmm.fitting.starting.starts import draw_starts
+from jaxhmm.limits import check_count, check_size
 from jaxhmm.models import HMM, AbstractModel
-from jaxhmm.models.base import KNOWN_STATES, check_count
+from jaxhmm.models.base import KNOWN_STATES
 from jaxhmm.models.markov import Markov
 from jaxhmm.optimizers.checkpoint import Checkpoint
 from jaxhmm.parameters import map_parameters, partition
 from jaxhmm.parameters.blocks import blocks_of
 from jaxhmm.precision import cast_to
 
-DEFAULT_STARTS = 10
+DEFAULT_STARTS, MOST_STARTS = 10, 10**6
 TOLERANCE = 1e-7
 """The rise in log-likelihood that may be left at convergence, by the quadratic model."""
 
@@ -46,7 +47,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_count("max_evaluations", self.max_evaluations)
-        check_count("starts", 1 if self.starts is None else self.starts)
+        if self.starts is not None:
+            check_size("starts", check_count("starts", self.starts), MOST_STARTS)
         if self.precision.name not in ("float32", "float64"):
             raise ValueError(f'dtype must be "float32" or "float64", not "{self.precision}".')
         if self.penalty is not None and not callable(self.penalty):

@@ -118,8 +118,8 @@ class Stage:
     def curvature_at(self, points: np.ndarray, pool: Pool | None = None) -> np.ndarray:
         """Measured at one point for each data set, by the code that the search compiles anyway."""
         pool = pool or self._pool(len(self.problem.starts))
-        values_at = functools.partial(pool.values, self._objective(pool, np.ones_like(points)))
-        return measure_curvature(self.likelihood, points, values_at)
+        evaluate = functools.partial(pool.evaluate, self._objective(pool, np.ones_like(points)))
+        return measure_curvature(self.likelihood, points, evaluate)
 
     def _run(self, pool: Pool, tasks: Tasks, curvature: np.ndarray | None, name: str) -> Optima:
         with progress_bar(self.problem, name, len(tasks.points), "start") as bar:

@@ -11,9 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
+from jaxhmm.host import STATIC
 from jaxhmm.precision import cast_to
-
-STATIC = {"static": True}
 
 
 def the_row(_: None, row: Array) -> Array:

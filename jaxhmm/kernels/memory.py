@@ -1,11 +1,8 @@
 """Refusing a request that cannot fit in memory, before any of it is taken."""
 
-import contextlib
 import functools
 import math
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +11,8 @@ from jaxtyping import PyTree
 
 from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.plan import Plan, row_size
+from jaxhmm.limits import host_memory
 
-CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 BLOCK_ARRAYS = 3  # the fewest that any kernel holds at once
 
 
@@ -24,13 +21,7 @@ def capacity() -> float:
     """The bytes that all devices have together, or infinity where that is unknown."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit * jax.device_count()
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in CONTAINER_LIMITS:
-        with contextlib.suppress(ValueError, OSError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits) * jax.process_count()
+    return host_memory() * jax.process_count()
 
 
 def _bytes(tree: PyTree) -> int:

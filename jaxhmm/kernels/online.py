@@ -19,7 +19,7 @@ from jaxhmm.kernels.jobs import ResumableForward
 from jaxhmm.kernels.lanes import Lanes
 from jaxhmm.kernels.plan import Plan, Schedule
 from jaxhmm.operators.base import encode
-from jaxhmm.precision import in_precision_of
+from jaxhmm.precision import cast_to, in_precision_of
 
 
 class FilterState(eqx.Module):
@@ -107,7 +107,7 @@ def _enter(chain: Chain, log_probs: Array, enters: Bool[Array, "*batch"]) -> Arr
 def _continue(state: FilterState, chain: Chain, schedule: Schedule) -> OnlineResult:
     """Here the chain has a move into every row, and no initial distribution yet."""
     chain, lengths = chain.cast(), chain.lengths
-    state = jax.tree.map(lambda x: x.astype(chain.dtype) if eqx.is_inexact_array(x) else x, state)
+    state = cast_to(chain.dtype, state)
     has_rows = jnp.ones_like(state.started) if lengths is None else lengths > 0
     predicted = _enter(chain, state.log_probs, state.started & has_rows)
     weights = Weights(predicted, is_log=True)

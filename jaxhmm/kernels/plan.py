@@ -11,6 +11,7 @@ from jaxhmm.idioms import SLAB, UNROLLED_STATES
 from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.meshes import OnOneDevice, Sharded
 from jaxhmm.kernels.platforms import ACCELERATOR, CPU, Budget, expected_budget
+from jaxhmm.limits import check_size
 
 Schedule = OnOneDevice | Sharded
 
@@ -135,15 +136,15 @@ def _fastest(chain: Chain, budget: Budget, group: int, chunks: int) -> OnOneDevi
         return "associative"
     # To lay stored matrices side by side costs a CPU more than it gains, and a chain that moves
     # only to its neighbours is slow to forget.
-    stored_moves = _size(chain.transition.rows, 1 + chain.transition.batched_rows)
-    if budget.is_cpu and (chain.is_structured or stored_moves >= chain.n_states**2):
+    moves = chain.transition
+    is_stored = _size(moves.rows, 1 + moves.batched_rows) >= chain.n_states**2
+    if budget.is_cpu and (chain.is_structured or (is_stored and not _size(moves.params, 0))):
         return "sequential"
     return "chunked" if chunks > 1 and group * chunks >= FEWEST_CHUNKS else "sequential"
 
 
 def check_rows(n_rows: int) -> None:
-    if n_rows > MOST_ROWS:
-        raise ValueError(f"One call takes at most {MOST_ROWS:,} rows, not {n_rows:,}.")
+    check_size("rows in one call", n_rows, MOST_ROWS, "Split the data.")
 
 
 def _check(chain: Chain, schedule: OnOneDevice) -> None:

@@ -136,7 +136,7 @@ def smooth_group(
     first_probs, leaked = lanes.per_sequence((first_probs, leaked))
 
     settled &= forward_pass.settled
-    exact = settled & (leaked <= arithmetic.noise(leaked.dtype) / 2)
+    exact = settled & (leaked <= arithmetic.most_leaked(first))
     log_likelihood = jnp.where(exact, forward_pass.log_likelihood, jnp.nan)
     sums = lanes.over_devices(jax.tree.map(by_group, sums))
     gaps = jax.tree.map(lambda x: jnp.moveaxis(lanes.split(x), -2, 0), (forward_pass.gaps, gaps))

@@ -21,6 +21,7 @@ from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.jobs import Forward, ForwardResult, SmoothResult, Summary
 from jaxhmm.kernels.paths import NO_STATE, Viterbi, ViterbiResult
 from jaxhmm.kernels.plan import Schedule
+from jaxhmm.limits import check_count
 from jaxhmm.models import simulation
 from jaxhmm.models.reporting import Folding, fold, renamed
 from jaxhmm.models.simulation import Replicates, Simulation
@@ -289,9 +290,7 @@ class AbstractModel(eqx.Module):
 
         With `replicates`, each array has a first axis of them.
         """
-        count = 1 if replicates is None else check_count("replicates", replicates)
-        if isinstance(data, int | np.integer):
-            data = np.zeros(check_count("The number of rows", data))
+        data, count = simulation.asked_for(data, replicates)
         table = self.read(data, options).on_host().packed()
         model, sequences = self.encode_unobserved(table)
         many = simulation.copies(sequences.in_float64(), count)
@@ -416,12 +415,6 @@ def in_input_rows(values: Any, is_given: Any, table: Table) -> Any:
     """Predictions, with NaN in the rows that lack a covariate."""
     values = namespace(values, is_given).where(to_rank(is_given, values.ndim), values, np.nan)
     return table.restore(values, np.nan)
-
-
-def check_count(name: str, count: Any, least: int = 1) -> int:
-    if not isinstance(count, int | np.integer) or count < least:
-        raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}.")
-    return int(count)
 
 
 def check_states(n_states: Any, state_names: Sequence[str] | None) -> tuple[int, Any]:

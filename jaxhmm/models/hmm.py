@@ -16,7 +16,13 @@ from jaxhmm.arithmetic import Weights
 from jaxhmm.data import VALUES, Sequences, Table
 from jaxhmm.data.ordering import as_list, is_id
 from jaxhmm.distributions import AbstractDistribution
-from jaxhmm.distributions.streams import Covariates, Streams, at_rows, log_densities, with_known
+from jaxhmm.distributions.streams import (
+    Covariates,
+    Streams,
+    at_rows,
+    entry_names,
+    with_known,
+)
 from jaxhmm.host import replace, to_rank
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.transitions import as_weights
@@ -30,6 +36,7 @@ from jaxhmm.models.base import (
     at_least,
     check_states,
 )
+from jaxhmm.models.densities import LogDensities, Seen, stream_tails
 from jaxhmm.models.digits import Digits
 from jaxhmm.models.markov import Markov
 from jaxhmm.models.process import AbstractProcess
@@ -108,7 +115,7 @@ class HMM(AbstractModel):
         return None
 
     @property
-    def _seen(self) -> tuple[Digits | None, ...]:
+    def _seen(self) -> Seen:
         return tuple(map(self.stream_digits, range(len(self.streams))))
 
     def stream_states(self, stream: int) -> np.ndarray | None:
@@ -160,7 +167,7 @@ class HMM(AbstractModel):
             for p in varying
         }
         rows = data.observations, encoded, data.covariates.get(KNOWN_STATES)
-        scores = _LogDensities(self._seen, self.process.reported)
+        scores = LogDensities(self._seen, self.process.reported)
         return data.chain(
             Term(as_weights, Weights(first, is_log=True), batched_params=first.ndim == 2),
             self.process.term(moves, data, key),
@@ -260,15 +267,12 @@ class HMM(AbstractModel):
         return written
 
     def tails(self, data: Sequences) -> dict[str, StreamTails]:
-        tails, each = {}, _tails(self.streams.families, data, self._seen)
+        tails, each = {}, stream_tails(self.streams.families, data, self._seen)
         for (name, family), own in zip(self.streams.items(), each, strict=True):
             if not family.event_ndim:
                 tails[name] = own
                 continue
-            columns, length = family.columns_read(name), own.at[0].shape[-1]
-            if len(columns) == 1:
-                columns = [f"{columns[0] or 'x'}[{k}]" for k in range(length)]
-            for k, column in enumerate(columns):
+            for k, column in enumerate(entry_names(name, family, own.at[0].shape[-1])):
                 before, at = jax.tree.map(lambda x, k=k: x[..., k], own[:2])
                 tails[column] = StreamTails(before, at, own.others)
         return tails
@@ -310,42 +314,3 @@ class HMM(AbstractModel):
 @jax.jit
 def _draw(family: AbstractDistribution, key: PRNGKeyArray, data: Sequences, states: Array) -> Array:
     return at_rows(family, data, states).draw(key, states.shape)
-
-
-def _spread(digits: Digits | None, tree: PyTree) -> PyTree:
-    """From a second axis of a part's states to one of whole states."""
-    return tree if digits is None else jax.tree.map(lambda x: digits.spread(x, 1), tree)
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _tails(
-    families: tuple[AbstractDistribution, ...], data: Sequences, seen: tuple[Digits | None, ...]
-) -> list[StreamTails]:
-    each = []
-    for family, x, digits in zip(families, data.observations, seen, strict=True):
-        family, x = at_rows(family, data), x[:, None]
-        at, has_ties = family.tails(x), family.support.is_discrete or family.atoms
-        before = family.tails(x, before=True) if has_ties else at
-        each.append(_spread(digits, (before, at, family.score(x))))
-    scores, known = [score for *_, score in each], data.covariates.get(KNOWN_STATES, 0.0)
-    return [
-        StreamTails(before, at, sum(scores[:k] + scores[k + 1 :], known))
-        for k, (before, at, _) in enumerate(each)
-    ]
-
-
-@dataclasses.dataclass(frozen=True)
-class _LogDensities:
-    """The function of the emissions' term."""
-
-    seen: tuple[Digits | None, ...]
-    reported: Digits | None
-
-    def __call__(self, params: PyTree, rows: PyTree) -> Array:
-        (families, zeros), (observations, encoded, known) = params, rows
-        terms = [] if zeros is None else [zeros]  # their gradient counts the visits
-        if known is not None:
-            terms.append(jnp.where(jnp.isnan(known), 0, known))
-        for family, x, digits in zip(families, observations, self.seen, strict=True):
-            terms.append(_spread(digits, log_densities((family,), ((x,), encoded, None))))
-        return _spread(self.reported, functools.reduce(jnp.add, terms))

@@ -10,7 +10,7 @@ from jaxhmm.data import VALUES, Table, covariates
 from jaxhmm.data.cells import renumber
 from jaxhmm.distributions import AbstractDistribution, Categorical
 from jaxhmm.distributions.streams import Streams
-from jaxhmm.host import to_rank
+from jaxhmm.host import STATIC, to_rank
 from jaxhmm.models.process import AbstractProcess
 from jaxhmm.parameters import parameters_of
 from jaxhmm.parameters.effects import AbstractEffect
@@ -40,7 +40,7 @@ class Source(NamedTuple):
 class OwnLags:
     """Observations are coded as their family codes them."""
 
-    sources: tuple[Source, ...] = dataclasses.field(metadata={"static": True})
+    sources: tuple[Source, ...] = dataclasses.field(metadata=STATIC)
     given: dict[str, Any]
     """By variable: its value where the row that it comes from is not drawn, and otherwise NaN."""
     others: dict[str, tuple[dict[str, Any], ...]]

@@ -16,6 +16,7 @@ from jaxhmm.host import replace
 from jaxhmm.kernels.chain import Term
 from jaxhmm.kernels.stationary import log_stationary, reached_from_all
 from jaxhmm.kernels.transitions import refuse_scipy
+from jaxhmm.limits import check_size
 from jaxhmm.models.base import Counts, Key
 from jaxhmm.models.process import AbstractProcess
 from jaxhmm.operators import Dense
@@ -35,11 +36,8 @@ class Markov(AbstractProcess):
     """None if the chain starts from its stationary distribution."""
 
     def __init__(self, n: int, names: tuple[str, ...] | None, transition: Any, initial: Any):
-        if n > MOST_DENSE_STATES:
-            raise ValueError(
-                f"A dense transition matrix takes up to {MOST_DENSE_STATES:,} states, not {n:,}. "
-                "Give an operator such as jh.Sparse."
-            )
+        remedy = "Give an operator such as jh.Sparse."
+        check_size("states of a dense transition matrix", n, MOST_DENSE_STATES, remedy)
         refuse_scipy(transition)
         self.transition = Parameter.described("transition", SIMPLEX, transition, 2).sized(
             (n, n), names

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxhmm.data import Table
-from jaxhmm.host import Frozen
+from jaxhmm.host import STATIC, Frozen
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.effects import Read, Regression
 
@@ -24,7 +24,7 @@ class Coded:
     """A design matrix as its distinct rows, and the place of each row among them."""
 
     places: Any
-    patterns: Frozen = dataclasses.field(metadata={"static": True})
+    patterns: Frozen = dataclasses.field(metadata=STATIC)
 
     def expanded(self) -> Any:
         return jnp.asarray(self.patterns.array, self.places.dtype)[self.places.astype(jnp.int32)]

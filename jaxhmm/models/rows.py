@@ -18,11 +18,12 @@ from jaxhmm.host import replace, to_rank
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.rowwise import PerRow, density_term, varying_transition_term
 from jaxhmm.kernels.stationary import log_stationary_of
-from jaxhmm.kernels.transitions import Logits, as_operator, as_weights, operator_term
+from jaxhmm.kernels.transitions import as_weights, operator_term
 from jaxhmm.models.base import KNOWN_STATES, AbstractModel, Key, StreamTails, at_least
+from jaxhmm.models.needs import find_needs
 from jaxhmm.models.patterns import typical_rows
 from jaxhmm.models.row_encoding import RowEncoder
-from jaxhmm.models.row_functions import DENSITY, Needs, RowFunction, find_needs
+from jaxhmm.models.row_functions import DENSITY, Needs, RowFunction, operator_in_row, vector_in_row
 from jaxhmm.parameters import Parameter
 
 NOT_LAID_OUT = "The model has not seen data yet. Use the one that jh.initialize(model, data) gives."
@@ -136,7 +137,7 @@ class AbstractRowModel(AbstractModel):
         if jax.tree.leaves(rows):
             moves, _ = varying_transition_term(per_row(function, params, rows), data.dtype)
         else:
-            moves = operator_term(function(params, rows), data.dtype)
+            moves = operator_term(operator_in_row(function, data.dtype, params, rows), data.dtype)
         function, params, rows = self.per_row(DENSITY, data.covariates[DENSITY], data, key)
         rows = data.observations[0], self._known_states(data), rows
         densities, _ = density_term(per_row(_Scores(function), params, rows), data.dtype)
@@ -151,10 +152,10 @@ class AbstractRowModel(AbstractModel):
         function, params, rows = self.per_row(part, data.heads["first"], data, key, n_axes=1)
 
         def of_row(row: PyTree) -> Any:
-            value = function(params, row)
-            if part == "transition":
-                return Weights(log_stationary_of(as_operator(value, data.dtype)), is_log=True)
-            return value if isinstance(value, Logits) else jnp.asarray(value, data.dtype)
+            if part == "initial":
+                return vector_in_row(function, data.dtype, params, row)
+            moves = operator_in_row(function, data.dtype, params, row)
+            return Weights(log_stationary_of(moves), is_log=True)
 
         if not jax.tree.leaves(rows) or data.batch is None:
             return Term(as_weights, of_row(jax.tree.map(lambda x: x[0], rows)))

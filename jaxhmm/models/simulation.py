@@ -11,6 +11,7 @@ from jaxhmm.data import Sequences, Table
 from jaxhmm.kernels.chain import Chain, Term, the_row
 from jaxhmm.kernels.paths import NO_STATE, SampleStates
 from jaxhmm.kernels.solve import solve
+from jaxhmm.limits import check_count, check_size
 
 MOST_SIMULATED_ROWS = 2**28
 
@@ -40,17 +41,23 @@ def draw_path(chain: Chain, key: PRNGKeyArray) -> Array:
     return states
 
 
-def check_size(n_rows: float) -> None:
-    if n_rows > MOST_SIMULATED_ROWS:
-        raise ValueError(
-            f"That would simulate {n_rows:,.0f} rows at once; the limit is "
-            f"{MOST_SIMULATED_ROWS:,}. Ask for fewer replicates at a time."
-        )
+def check_rows(n_rows: float) -> None:
+    remedy = "Ask for fewer replicates at a time."
+    check_size("simulated rows", n_rows, MOST_SIMULATED_ROWS, remedy)
+
+
+def asked_for(data: Any, replicates: int | None) -> tuple[Any, int]:
+    """The rows to simulate, which may be given as their number, and how often."""
+    count = 1 if replicates is None else check_count("replicates", replicates)
+    if not isinstance(data, int | np.integer):
+        return data, count
+    check_rows(count * check_count("The number of rows", data))
+    return np.zeros(data), count
 
 
 def copies(data: Sequences, count: int) -> Sequences:
     """Packed data, this many times over."""
-    check_size(count * data.n_rows)
+    check_rows(count * data.n_rows)
     return data if count == 1 else data.select(np.tile(np.arange(len(data.lengths)), count))
 
 
@@ -60,7 +67,7 @@ def one_by_one(data: Sequences) -> Sequences:
         return data
     if (data.weights % 1).any():
         raise ValueError("To simulate data like these, their weights must be whole numbers.")
-    check_size(data.weights @ data.lengths)
+    check_rows(data.weights @ data.lengths)
     chosen = np.repeat(np.arange(len(data.lengths)), data.weights.astype(int))
     return dataclasses.replace(data.select(chosen), weights=None)
 

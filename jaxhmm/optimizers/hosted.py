@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxhmm.optimizers import lbfgs
 from jaxhmm.optimizers.objective import Evaluation, Status
+from jaxhmm.precision import cast_to
 
 _advance = jax.jit(lbfgs.advance)
 
@@ -30,18 +31,22 @@ def on_host(value: Any, gradient: Any, curvature: Any = 1.0, escape: Any = 0.0) 
 def climb_from_host(
     evaluate: Callable[[np.ndarray], tuple[Evaluation, Any]],
     point: np.ndarray,
-    longest: np.ndarray,
+    longest: Any,
     tolerance: float,
     rounds: int,
+    enough: float = np.inf,
 ) -> Summit:
-    """Maximise in float64, for at most this many rounds."""
-    with jax.enable_x64(True):
+    """Maximise in the point's precision, for at most this many rounds or until a rise is enough."""
+    with jax.enable_x64(point.dtype == np.float64):
         climb, found, values = lbfgs.begin(point), None, []
         while len(values) < rounds and climb.status == Status.RUNNING:
             at_trial, own = evaluate(np.asarray(climb.trial))
             values.append(float(at_trial.value))
-            climb = jax.tree.map(np.asarray, _advance(climb, at_trial, longest, tolerance))
+            at_trial = cast_to(point.dtype, at_trial)
+            climb = jax.device_get(_advance(climb, at_trial, longest, point.dtype.type(tolerance)))
             is_accepted = at_trial.value > -np.inf and at_trial.value == climb.at_point.value
             if is_accepted and np.array_equal(at_trial.gradient, climb.at_point.gradient):
                 found = own
+            if values[-1] - values[0] >= enough:
+                break
     return Summit(Status(int(climb.status)), climb.at_point, found, values)

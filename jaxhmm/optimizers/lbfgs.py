@@ -4,18 +4,15 @@ The line search is part of the state and not an inner loop, so that starts side 
 never wait for each other.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Int
 
 from jaxhmm.host import namespace
 from jaxhmm.optimizers.objective import AbstractObjective, Evaluation, Scalar, Status, Vector, dot
-from jaxhmm.precision import cast_to
 
 SUFFICIENT_RISE = 1e-4
 SHORTEST_STEP = 1e-16  # as a share of the step first tried
@@ -59,24 +56,6 @@ def step(objective: AbstractObjective, climb: Climb, carefully: bool) -> tuple[C
     """One round, and the value that it found at its trial."""
     at_trial = objective.evaluate(climb.trial, carefully)
     return advance(climb, at_trial, objective.longest_step, objective.tolerance), at_trial.value
-
-
-def rise_within(
-    evaluate: Callable[[Any], Evaluation], point: Any, longest: Any, enough: float, rounds: int
-) -> tuple[float, float]:
-    """The value at a point, and how far a few rounds from the host find that it can rise.
-
-    They stop early at a rise that is `enough`, or when far less is left.
-    """
-    climb, values = begin(point), []
-    while len(values) < rounds and climb.status == Status.RUNNING:
-        at_trial = evaluate(np.asarray(climb.trial))
-        values.append(float(at_trial.value))
-        at_trial = cast_to(point.dtype, at_trial)
-        climb = jax.jit(advance)(climb, at_trial, longest, point.dtype.type(1e-4 * enough))
-        if np.nanmax(values) - values[0] >= enough:
-            break
-    return values[0], float(np.nanmax(values) - values[0] + climb.at_point.promise)
 
 
 def advance(climb: Climb, at_trial: Evaluation, longest: Vector, tolerance: Scalar) -> Climb:

@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxhmm.optimizers.checkpoint import Checkpoint, resumed
 from jaxhmm.optimizers.lbfgs import Climb, begin
-from jaxhmm.optimizers.objective import AbstractObjective, Status
+from jaxhmm.optimizers.objective import AbstractObjective, Evaluation, Status
 from jaxhmm.optimizers.rounds import Placement, Step, advance
 
 # A start is hopeless if, at the pace of its last rounds, it would need this many more to catch up.
@@ -87,7 +87,7 @@ class Pool:
         objective = self.placement.put(objective)
         with (
             resumed(checkpoint, stage, _fresh(tasks)) as ((optima, running), keep),
-            ThreadPoolExecutor(min(self.teams, os.cpu_count() or 1)) as threads,
+            self._threads() as threads,
         ):
             while (optima.statuses == Status.RUNNING).any():
                 optima, running = self._turn(objective, tasks, optima, running, threads)
@@ -97,13 +97,59 @@ class Pool:
                 report(np.count_nonzero(optima.statuses != Status.RUNNING))
         return optima
 
-    def values(self, objective: AbstractObjective, points: np.ndarray) -> np.ndarray:
-        """At points `[count, problems, coefficients]`, by the code that a search compiles."""
-        flat = points.reshape(-1, points.shape[-1])
-        once = Tasks(flat, np.arange(len(flat)) % points.shape[1], np.ones(len(flat), int))
-        for_all = dataclasses.replace(self, quorum=None)
-        optima = for_all.maximise(objective, once, None, "", lambda _: None)
-        return optima.values.reshape(points.shape[:2])
+    def evaluate(self, objective: AbstractObjective, points: np.ndarray) -> Evaluation:
+        """At points `[count, problems, coefficients]`, by the code that a search compiles.
+
+        Where the value or the gradient is not finite, they are `-inf` and 0.
+        """
+        flat, objective = points.reshape(-1, points.shape[-1]), self.placement.put(objective)
+        problems, size = np.arange(len(flat)) % points.shape[1], self.teams * self.lanes
+        parts, carefully = [], False
+        with self._threads() as threads:
+            for first in range(0, len(flat), size):
+                own = slice(first, first + size)
+                lanes = begin(flat[own]), problems[own], np.ones(len(flat[own]), int)
+                climbs, _, carefully = self._advanced(objective, lanes, carefully, threads)
+                parts.append(climbs.at_point)
+        return jax.tree.map(
+            lambda *x: np.concatenate(x).reshape(*points.shape[:2], *x[0].shape[1:]), *parts
+        )
+
+    def _threads(self) -> Executor:
+        return ThreadPoolExecutor(min(self.teams, os.cpu_count() or 1))
+
+    def _advanced(
+        self,
+        objective: AbstractObjective,
+        starts: tuple[Climb, np.ndarray, np.ndarray],
+        carefully: bool,
+        threads: Executor,
+    ) -> tuple[Climb, np.ndarray, bool]:
+        """From climbs, problems and budgets: the climbs a turn on, their values, and how."""
+        count, has_x64 = len(starts[1]), starts[0].point.dtype == np.float64
+
+        def run(first: int, carefully: bool) -> Any:
+            # A lane that nobody needs copies another, so that it asks for no fallback.
+            places = np.minimum(first + np.arange(self.lanes), count - 1)
+            own = jax.tree.map(lambda x: x[places], starts)
+            with jax.enable_x64(has_x64), self.placement.entered():
+                result = advance(objective, *own, self.step, self.rounds, carefully, self.placement)
+                return jax.tree.map(np.asarray, result)
+
+        def run_all(carefully: bool) -> list[Any]:
+            firsts = range(0, count, self.lanes)
+            # Until it is compiled, threads would each compile it, and not hear Ctrl-C.
+            each = threads.map if carefully in self._compiled and len(firsts) > 1 else map
+            self._compiled.add(carefully)
+            return list(each(run, firsts, itertools.repeat(carefully)))
+
+        results = run_all(carefully)
+        if any(failed.any() for *_, failed in results):
+            results = run_all(carefully := True)
+        climbs, values = jax.tree.map(
+            lambda *x: np.concatenate(x)[:count], *(result[:2] for result in results)
+        )
+        return climbs, values, carefully
 
     def _turn(
         self,
@@ -117,30 +163,8 @@ class Pool:
         starts = np.r_[running.starts, waiting][: self.teams * self.lanes]
         begun = begin(tasks.points[starts[len(running.starts) :]])
         climbs = jax.tree.map(lambda *x: np.concatenate(x), running.climbs, begun)
-        problems, budgets = tasks.problems[starts], (tasks.budgets - optima.evaluations)[starts]
-
-        def run(first: int, carefully: bool) -> Any:
-            # A lane that nobody needs copies another, so that it asks for no fallback.
-            places = np.minimum(first + np.arange(self.lanes), len(starts) - 1)
-            own = jax.tree.map(lambda x: x[places], (climbs, problems, budgets))
-            with jax.enable_x64(tasks.points.dtype == np.float64), self.placement.entered():
-                result = advance(objective, *own, self.step, self.rounds, carefully, self.placement)
-                return jax.tree.map(np.asarray, result)
-
-        def run_all(carefully: bool) -> list[Any]:
-            firsts = range(0, len(starts), self.lanes)
-            # Until it is compiled, threads would each compile it, and not hear Ctrl-C.
-            each = threads.map if carefully in self._compiled and len(firsts) > 1 else map
-            self._compiled.add(carefully)
-            return list(each(run, firsts, itertools.repeat(carefully)))
-
-        results = run_all(carefully := bool(running.carefully))
-        if any(failed.any() for *_, failed in results):
-            results = run_all(carefully := True)
-        climbs, values = jax.tree.map(
-            lambda *x: np.concatenate(x)[: len(starts)], *(r[:2] for r in results)
-        )
-
+        own = climbs, tasks.problems[starts], (tasks.budgets - optima.evaluations)[starts]
+        climbs, values, carefully = self._advanced(objective, own, bool(running.carefully), threads)
         optima = _recorded(optima, starts, values)
         optima.points[starts], optima.statuses[starts] = climbs.point, climbs.status
         self._judge(tasks, optima, starts)

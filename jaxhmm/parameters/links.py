@@ -31,12 +31,8 @@ def log_softmax(logits: Any) -> Any:
     """Over the axis before the lanes."""
     if namespace(logits) is not np:
         return arithmetic.log_softmax(logits)
-    shifted = logits - _finite(logits.max(-2, keepdims=True))
-    return shifted - _finite(log(np.exp(shifted).sum(-2, keepdims=True)))
-
-
-def _finite(x: np.ndarray) -> np.ndarray:
-    return np.where(x == -np.inf, 0, x)
+    shifted = logits - arithmetic.zero_if_impossible(logits.max(-2, keepdims=True))
+    return shifted - arithmetic.zero_if_impossible(log(np.exp(shifted).sum(-2, keepdims=True)))
 
 
 class _Map(NamedTuple):

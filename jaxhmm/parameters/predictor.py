@@ -6,11 +6,9 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from jaxhmm.host import namespace, to_rank
+from jaxhmm.host import STATIC, namespace, to_rank
 from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Learned
 from jaxhmm.parameters.spec import Spec
-
-STATIC = {"static": True}
 
 
 @jax.tree_util.register_dataclass

@@ -113,7 +113,7 @@ def test_bounds_that_cannot_work_are_refused():
         jh.fit(OpenNMixture(), table)
     with pytest.raises(ValueError, match="but max_abundance is 50"):
         jh.fit(NMixture(max_abundance=50), table)
-    with pytest.raises(ValueError, match="max_abundance is 100,000; the limit is 511"):
+    with pytest.raises(ValueError, match="100,000 animals at a site; the limit is 511"):
         OpenNMixture(max_abundance=10**5)
     with pytest.raises(ValueError, match="more than 10 animals"):
         NMixture(8.0, 0.5, max_abundance=10).simulate({"site": [0]})

@@ -178,17 +178,25 @@ def test_a_column_named_time_orders_the_censuses():
 
 
 def test_a_shared_trend_needs_one_origin():
-    def joint(first_time):
+    def joint(first_time, censuses=CENSUSES):
         models = {
             "counts": Leslie(STAGES, {"adult": "~ Time"}),
             "marks": CormackJollySeber("~ Time", first_time=first_time),
         }
         model = Joint(models, {"marks.survival": "counts.survival[adult]"})
-        return encoded(model, {"counts": CENSUSES, "marks": ["110"]}, time={"counts": "year"})
+        return encoded(model, {"counts": censuses, "marks": ["110"]}, time={"counts": "year"})
 
     assert joint(2000).part("counts").first_time == 2000
     with pytest.raises(ValueError, match="count time from 2003 and from 2000"):
         joint(2003)
+    with pytest.raises(ValueError, match="in steps of 1 and of 2"):
+        joint(2000, CENSUSES[::2])
+
+
+def test_a_model_that_has_seen_no_data_raises_its_first_bounds():
+    rates, counts = (STAGES, [0.4, 0.65], 0.85, [12, 14]), {"young": [1, 2], "adult": [2, 3]}
+    expected = Leslie(*rates, bounds=40).log_likelihood(counts)
+    assert Leslie(*rates).log_likelihood(counts) == pytest.approx(expected, abs=1e-4)
 
 
 def test_chosen_bounds_are_raised_for_larger_counts():

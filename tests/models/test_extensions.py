@@ -447,17 +447,7 @@ def test_exactly_timed_deaths_are_simulated_with_their_times(rng, tmp_path):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: jh.HigherOrderHMM(10, jh.Normal(), 9), "10,000,000,000 transition probabilities"),
-        (
-            lambda: jh.SemiMarkovHMM(2, jh.Normal(), longest=10**9),
-            "2,000,000,000 states; the limit",
-        ),
-        (
-            lambda: jh.CoupledHMM(dict.fromkeys("abcdefgh", 4), {}),
-            "65,536 states; the limit is 256",
-        ),
         (lambda: jh.CoupledHMM(dict.fromkeys("abc", 2), {}, {"c": ["b", "a"]}), "in order"),
-        (lambda: jh.MixedHMM(4, jh.Normal(), 10**6), "4,000,000 pairs of states"),
         (lambda: jh.SemiMarkovHMM(2, jh.Normal(), transition=GROUPS[0]), "diagonal of transition"),
         (lambda: jh.SemiMarkovHMM(2, jh.Normal(), jh.Gamma()), "family of counts"),
         (lambda: jh.SemiMarkovHMM(2, jh.Normal(), "free"), "need longest"),

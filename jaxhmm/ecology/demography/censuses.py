@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxhmm.data import Table, read_table
 from jaxhmm.data.cells import as_label, as_labels
-from jaxhmm.ecology.base import are_numbers, occasion_columns, occasion_numbers
+from jaxhmm.ecology.base import are_numbers, occasion_columns, occasion_numbers, time_unit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,5 +59,5 @@ def _usual_column(data: Any, options: Mapping[str, Any]) -> str | None:
 def _steps(labels: Sequence[Any], known: Sequence[Any]) -> np.ndarray:
     """From the first known census. Years in which no site was counted are steps too."""
     if len(known) > 1 and are_numbers([*labels, *known]):
-        return (np.array(labels) - min(known)) / np.diff(np.sort(known)).min()
+        return (np.array(labels) - min(known)) / time_unit(known)
     return occasion_numbers(labels, known)

@@ -135,19 +135,24 @@ class Joint(AbstractModel):
             part, data = model.part(name).encode(own)
             model = model._with_part(name, part)
             parts.append(data)
-        model._check_origins()
+        model._check_times()
         return model, joint_data.joined(parts)
 
-    def _check_origins(self) -> None:
-        """A shared trend is one line only if its models count time from the same occasion."""
+    def _check_times(self) -> None:
+        """A shared trend is one line only if its models count time alike."""
         for pair in self.shared:
             inputs = {x for effect in self.parameters[pair[1]].effects for x in effect.inputs}
-            one, other = (getattr(self.part(x.split(".")[0]), "first_time", None) for x in pair)
-            if inputs & {"Time", "Cohort"} and None not in (one, other) and one != other:
+            parts = [self.part(name.split(".")[0]) for name in pair]
+            origins = [getattr(part, "first_time", None) for part in parts]
+            units = [getattr(part, "time_unit", 1) for part in parts]
+            if not inputs & {"Time", "Cohort"} or None in origins:
+                continue
+            if origins[0] != origins[1] or not np.isclose(*units):
                 raise ValueError(
-                    f"{pair[0]!r} and {pair[1]!r} are shared, but count time from {one!r} and from "
-                    f"{other!r}. Let both start at the same time, or give each a covariate with "
-                    "the times and use that in the formula."
+                    f"{pair[0]!r} and {pair[1]!r} are shared, but count time from {origins[0]!r} "
+                    f"and from {origins[1]!r}, in steps of {units[0]:g} and of {units[1]:g}. Let "
+                    "both count alike, or give each a covariate with the times and use that in "
+                    "the formula."
                 )
 
     def chain(self, data: Sequences, key: Key = None) -> Chain:

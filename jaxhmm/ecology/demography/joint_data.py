@@ -11,6 +11,7 @@ import numpy as np
 from jaxhmm.data import Sequences, Table
 from jaxhmm.data.table import end_to_end
 from jaxhmm.fitting.datasets import bucket
+from jaxhmm.host import STATIC
 
 OWNERS = "owners"
 NO_DECODING = (
@@ -32,9 +33,9 @@ class Owners:
     """The model of each sequence. Within a data set, each model's sequences are together."""
 
     numbers: Any
-    streams: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    streams: tuple[int, ...] = dataclasses.field(metadata=STATIC)
     """Model k has the streams from `streams[k]` up to `streams[k + 1]`."""
-    extents: tuple[Extent, ...] = dataclasses.field(metadata={"static": True})
+    extents: tuple[Extent, ...] = dataclasses.field(metadata=STATIC)
 
 
 @dataclasses.dataclass(frozen=True)

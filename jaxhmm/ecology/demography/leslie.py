@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, Unpack
 
 import equinox as eqx
@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxhmm.data import DataOptions, Sequences, Table
-from jaxhmm.ecology.base import AbstractEcologicalModel, host_generator
+from jaxhmm.ecology.base import AbstractEcologicalModel, host_generator, time_unit
 from jaxhmm.ecology.demography import stages as by_stage
 from jaxhmm.ecology.demography.ageing import Ageing, log_binomial, log_poisson
 from jaxhmm.ecology.demography.censuses import Censuses
@@ -22,10 +22,17 @@ from jaxhmm.ecology.demography.stages import Bounds
 from jaxhmm.host import replace
 from jaxhmm.kernels.paths import ViterbiResult
 from jaxhmm.kernels.plan import Schedule
-from jaxhmm.models.base import Key, check_count
+from jaxhmm.models.base import Key
 from jaxhmm.models.patterns import expanded
 from jaxhmm.models.row_functions import DENSITY
-from jaxhmm.models.simulation import Replicates, Simulation, by_replicate, copies, one_by_one
+from jaxhmm.models.simulation import (
+    Replicates,
+    Simulation,
+    asked_for,
+    by_replicate,
+    copies,
+    one_by_one,
+)
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.links import POSITIVE, PROBABILITY
 from jaxhmm.parameters.quantities import Quantities, logits
@@ -91,6 +98,10 @@ class Leslie(AbstractEcologicalModel):
     def first_time(self) -> Any:
         """That at which `Time` is 0; None until it is known."""
         return next(iter(self.censuses.times), None)
+
+    @property
+    def time_unit(self) -> float:
+        return time_unit(self.censuses.times)
 
     def initial(self, p: Any, row: Any) -> Array:
         means = [p[f"initial_size[{stage}]"] for stage in self.stages]
@@ -170,6 +181,15 @@ class Leslie(AbstractEcologicalModel):
                 )
             model = replace(model, bounds=larger)
         return model, data
+
+    def on_data(
+        self, kernel: Callable[..., Any], data: Any, options: Mapping[str, Any], *others: Any
+    ) -> tuple[Any, Callable[[Any, Any], Any]]:
+        """The first bounds suit a fit's start. Given values need them raised, as `encode` does."""
+        model = self
+        if not self.bounds.largest and not isinstance(data, Sequences):
+            model = self._encode_within_bounds(self.read(data, options))[0]
+        return AbstractEcologicalModel.on_data(model, kernel, data, options, *others)
 
     def _encode_within_bounds(self, table: Table) -> tuple[Self, Sequences]:
         largest = by_stage.largest_counts(table, self.stages, self.observations)
@@ -271,9 +291,7 @@ class Leslie(AbstractEcologicalModel):
         **options: Unpack[DataOptions],
     ) -> Simulation:
         """For this many censuses, or each row of a table. The states are the numbers by stage."""
-        count = 1 if replicates is None else check_count("replicates", replicates)
-        if isinstance(data, int | np.integer):
-            data = np.zeros(check_count("The number of rows", data))
+        data, count = asked_for(data, replicates)
         table = self.read(data, options)
         zeros = dict.fromkeys(self.observations, np.zeros(table.shape))
         model, rows = self._encode_within_bounds(

@@ -13,7 +13,7 @@ from jaxhmm.data import Sequences, Table
 from jaxhmm.data.ordering import as_list
 from jaxhmm.distributions.supports import COUNTS
 from jaxhmm.ecology.base import parameter
-from jaxhmm.models.base import check_count
+from jaxhmm.limits import check_count, check_size
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.links import Link
 
@@ -96,11 +96,8 @@ class Bounds:
         return math.prod(self.shape) * max(self.shape)
 
     def _checked(self) -> Self:
-        if self._products > MOST_PRODUCTS:
-            raise ValueError(
-                f"With up to {list(self.largest)} animals by stage, a step has {self._products:,} "
-                f"products; the limit is {MOST_PRODUCTS:,}. This model suits small populations."
-            )
+        what = f"products in a step, with up to {list(self.largest)} animals by stage"
+        check_size(what, self._products, MOST_PRODUCTS, "This model suits small populations.")
         return self
 
     def exceeded(self, largest: dict[str, float], counted: Sequence[str]) -> dict[str, int]:

@@ -14,7 +14,7 @@ from jaxhmm.data.formulas import parse
 from jaxhmm.ecology.base import parameter
 from jaxhmm.ecology.marked.recapture import DEAD, IS_FIRST, AbstractRecaptureModel, with_death
 from jaxhmm.ecology.marked.study import Study
-from jaxhmm.models.base import check_count
+from jaxhmm.limits import check_count
 from jaxhmm.parameters import param
 from jaxhmm.parameters.links import PROBABILITY, SIMPLEX
 

@@ -10,6 +10,7 @@ from jaxhmm.data import Table
 from jaxhmm.data.cells import as_labels, holds_labels, renumber
 from jaxhmm.data.formulas import parse
 from jaxhmm.ecology.marked.study import factor
+from jaxhmm.limits import check_size
 from jaxhmm.parameters import Parameter
 
 MOST_GROUPS = 1000
@@ -42,10 +43,7 @@ class Groups:
                 )
             levels.append((name, tuple(as_labels(cells)[1])))
         members = np.unique(cls(tuple(levels))._combinations(table))
-        if len(members) > MOST_GROUPS:
-            raise ValueError(
-                f"The data have {len(members):,} groups; the limit is {MOST_GROUPS:,}."
-            )
+        check_size("groups", len(members), MOST_GROUPS)
         return cls(tuple(levels), tuple(members.tolist()))
 
     @property

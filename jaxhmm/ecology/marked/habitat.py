@@ -8,6 +8,7 @@ import numpy as np
 from jaxhmm.data import read_table
 from jaxhmm.ecology.marked.study import Columns, frozen_columns, thawed_columns
 from jaxhmm.host import Frozen
+from jaxhmm.limits import check_size
 
 MOST_CELLS = 40_000
 OFF_LATTICE = 1e-3  # of the spacing
@@ -41,7 +42,7 @@ class Habitat:
             mask = _around(traps, buffer, spacing)
         centres = coordinates("mask", mask)
         steps = (centres - centres.min(0)) / spacing
-        _check_size(np.prod(steps.max(0).round() + 1))
+        _check_cells(np.prod(steps.max(0).round() + 1))
         is_off = (abs(steps - steps.round()) > OFF_LATTICE).any(1)
         if is_off.any() or len(np.unique(steps.round(), axis=0)) < len(steps):
             raise ValueError(
@@ -70,11 +71,8 @@ class Habitat:
         return (width, height), steps[:, 0] * height + steps[:, 1]
 
 
-def _check_size(n_cells: float) -> None:
-    if n_cells > MOST_CELLS:
-        raise ValueError(
-            f"The habitat spans {n_cells:,.0f} cells; the limit is {MOST_CELLS:,}. Raise spacing."
-        )
+def _check_cells(n_cells: float) -> None:
+    check_size("cells of habitat", n_cells, MOST_CELLS, "Raise spacing.")
 
 
 def _around(traps: np.ndarray, buffer: float, spacing: float) -> dict[str, np.ndarray]:
@@ -82,7 +80,7 @@ def _around(traps: np.ndarray, buffer: float, spacing: float) -> dict[str, np.nd
     if not spacing <= buffer < np.inf:
         raise ValueError(f"buffer must be at least the spacing, {spacing}, but is {buffer!r}.")
     counts = np.ceil((np.ptp(traps, axis=0) + 2 * buffer) / spacing)
-    _check_size(counts.prod())
+    _check_cells(counts.prod())
     middle = (traps.min(0) + traps.max(0)) / 2
     cells = middle + spacing * (np.indices(counts.astype(int)).reshape(2, -1).T - (counts - 1) / 2)
     is_near = np.any([np.hypot(*(cells - trap).T) <= buffer for trap in traps], 0)

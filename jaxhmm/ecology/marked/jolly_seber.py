@@ -29,7 +29,8 @@ from jaxhmm.host import namespace, replace
 from jaxhmm.kernels.chain import Term
 from jaxhmm.kernels.rowwise import PerRow, density_term, varying_transition_term
 from jaxhmm.kernels.transitions import as_weights
-from jaxhmm.models.base import KNOWN_STATES, at_least, check_count
+from jaxhmm.limits import check_count
+from jaxhmm.models.base import KNOWN_STATES, at_least
 from jaxhmm.models.simulation import Replicates, Simulation
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.links import POSITIVE, PROBABILITY

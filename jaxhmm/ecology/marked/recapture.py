@@ -17,7 +17,7 @@ from jaxhmm.ecology.marked.histories import HISTORY, MISSED, UNSEEN, Histories, 
 from jaxhmm.ecology.marked.history_table import as_rows
 from jaxhmm.ecology.marked.study import Study
 from jaxhmm.kernels.paths import NO_STATE
-from jaxhmm.models.base import check_count
+from jaxhmm.limits import check_count
 from jaxhmm.models.simulation import Simulation, by_replicate
 
 if TYPE_CHECKING:

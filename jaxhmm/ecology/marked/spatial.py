@@ -26,7 +26,8 @@ from jaxhmm.ecology.marked.trapping import DETECTIONS, Detector, Traps
 from jaxhmm.kernels.chain import Term
 from jaxhmm.kernels.rowwise import PerRow, varying_transition_term
 from jaxhmm.kernels.transitions import as_weights
-from jaxhmm.models.base import KNOWN_STATES, check_count
+from jaxhmm.limits import check_count, check_size
+from jaxhmm.models.base import KNOWN_STATES
 from jaxhmm.models.simulation import Replicates, Simulation
 from jaxhmm.parameters import fixed
 from jaxhmm.parameters.effects import Learned
@@ -167,11 +168,8 @@ class OpenSCR(AbstractOpenPopulation):
         return self.traps.read(data, options, self._times)
 
     def encode(self, table: Table) -> tuple[Self, Sequences]:
-        if (size := table.shape[0] * self.n_states) > MOST_DENSITIES:
-            raise ValueError(
-                f"Animals × occasions × cells is {size:,}; the limit is {MOST_DENSITIES:,}. "
-                "Raise spacing."
-            )
+        size = table.shape[0] * self.n_states
+        check_size("animals × occasions × cells", size, MOST_DENSITIES, "Raise spacing.")
         rows = (table.numbers(DETECTIONS),), {CELL: table.position.astype(float)}
         return self._laid_out(), self.sequences(table, *rows, {})
 

@@ -20,7 +20,7 @@ from jaxhmm.ecology.sites.survey_table import Survey
 from jaxhmm.ecology.sites.surveys import AbstractSurveyModel, over_sites, survey_columns
 from jaxhmm.host import replace
 from jaxhmm.kernels.jobs import SmoothResult
-from jaxhmm.models.base import check_count
+from jaxhmm.limits import check_count, check_size
 from jaxhmm.operators import Banded
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.links import POSITIVE, PROBABILITY, log
@@ -44,8 +44,7 @@ class AbstractAbundance(AbstractSurveyModel):
         self.columns, self.state_names = survey_columns(site, season), None
         self.chooses_bound = bound is None
         self.n_states = 1 if bound is None else 1 + check_count("max_abundance", bound)
-        if self.max_abundance > self.limit:
-            raise ValueError(f"max_abundance is {bound:,}; the limit is {self.limit:,}.")
+        check_size("animals at a site", self.max_abundance, self.limit, "Lower max_abundance.")
 
     @property
     def max_abundance(self) -> int:

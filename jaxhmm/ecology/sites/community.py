@@ -19,7 +19,7 @@ from jaxhmm.ecology.sites.occupancy import colonisation_and_extinction
 from jaxhmm.ecology.sites.survey_table import Survey
 from jaxhmm.ecology.sites.surveys import survey_columns
 from jaxhmm.host import replace
-from jaxhmm.models.base import check_count
+from jaxhmm.limits import check_count, check_size
 from jaxhmm.models.row_functions import DENSITY
 from jaxhmm.models.simulation import Replicates
 from jaxhmm.parameters.links import POSITIVE, PROBABILITY, SIMPLEX
@@ -65,8 +65,7 @@ class MultiSpeciesOccupancy(AbstractDetectionModel):
         season: str | None = None,
     ):
         self.n_guilds = check_count("n_guilds", n_guilds)
-        if n_guilds > MOST_GUILDS:
-            raise ValueError(f"n_guilds is {n_guilds:,}; the limit is {MOST_GUILDS}.")
+        check_size("guilds", n_guilds, MOST_GUILDS)
         self.n_states, self.state_names = 2, ("absent", "present")
         self.observations, self.columns = (detected,), survey_columns(site, season, species)
         rates = {"colonisation": colonisation, "extinction": extinction}

@@ -12,6 +12,7 @@ from jaxhmm.data.cells import as_label, as_labels, holds_labels, is_categorical,
 from jaxhmm.data.ordering import OFF_GRID, as_list, by_sequence, groups
 from jaxhmm.data.table import end_to_end
 from jaxhmm.ecology.base import are_numbers
+from jaxhmm.limits import check_size
 
 VISIT = "visit"
 """If a table has this column, it orders a season's visits, and none may occur twice."""
@@ -188,11 +189,8 @@ def _slots(given: Table, steps: np.ndarray, n_steps: int) -> np.ndarray:
         )
     visits = np.arange(len(steps)) - np.searchsorted(steps, steps)
     shape, limit = (n_steps, int(visits.max()) + 1), max(MOST_SLOTS, 20 * len(steps))
-    if math.prod(shape) > limit:
-        raise ValueError(
-            f"{n_steps:,} seasons at all sites, of up to {shape[1]:,} visits each, make "
-            f"{math.prod(shape):,} cells for {len(steps):,} rows; the limit is {limit:,}."
-        )
+    what = f"visits for {len(steps):,} rows, as one of {n_steps:,} seasons has {shape[1]:,}"
+    check_size(what, math.prod(shape), limit)
     source = np.full(shape, -1)
     source[steps, visits] = order
     return source

@@ -14,7 +14,12 @@ from jaxhmm.data import Sequences, Table, covariates
 from jaxhmm.data.cells import as_labels
 from jaxhmm.data.ordering import as_list
 from jaxhmm.distributions.supports import Support
-from jaxhmm.ecology.base import AbstractEcologicalModel, occasion_columns, occasion_numbers
+from jaxhmm.ecology.base import (
+    AbstractEcologicalModel,
+    occasion_columns,
+    occasion_numbers,
+    time_unit,
+)
 from jaxhmm.ecology.sites.survey_table import VISIT, Survey, SurveyColumns, by_season, visited_once
 from jaxhmm.host import replace
 from jaxhmm.kernels import derivatives
@@ -74,6 +79,10 @@ class AbstractSurveyModel(AbstractEcologicalModel):
     def first_time(self) -> Any:
         """That at which `Time` is 0; None until it is known."""
         return next(iter(self.columns.visits or self.columns.seasons), None)
+
+    @property
+    def time_unit(self) -> float:
+        return time_unit(self.columns.visits or self.columns.seasons)
 
     def _observed(self, survey: Survey, name: str) -> np.ndarray:
         assert survey.visits is not None

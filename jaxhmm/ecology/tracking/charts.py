@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxhmm.data import Table
 from jaxhmm.host import Frozen
+from jaxhmm.limits import check_size
 from jaxhmm.operators import Pattern
 
 EVEN = 1e-3  # of a cell's width; it admits centres that were rounded for saving
@@ -78,10 +79,7 @@ class Chart:
                 f"The map of {name!r} has the shape {list(np.shape(values))}; expected [y, x] = "
                 f"{list(self.shape)}, alone or after an axis of layers."
             )
-        if np.size(values) > MOST_VALUES:
-            raise ValueError(
-                f"The map of {name!r} has {np.size(values):,} values; the limit is {MOST_VALUES:,}."
-            )
+        check_size(f"values in the map of {name!r}", np.size(values), MOST_VALUES)
         values = np.where(self.land.host, 1, np.ma.filled(np.ma.asarray(values, float), np.nan))
         for index in np.argwhere(~np.isfinite(values))[:1].tolist():
             raise ValueError(f"The map of {name!r} has no value at {index}, which is not land.")

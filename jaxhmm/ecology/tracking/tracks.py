@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from jaxhmm.data import DataOptions, Table, read_table
+from jaxhmm.host import optional_module
 from jaxhmm.models import AbstractModel
 from jaxhmm.parameters.links import wrap
 
@@ -128,13 +129,9 @@ def _lines(x: Any, y: Any, to_x: Any, to_y: Any) -> tuple[Any, Any, Any]:
 
 
 def _geodesics(x: Any, y: Any, to_x: Any, to_y: Any) -> tuple[Any, Any, Any]:
-    try:
-        from pyproj import Geod
-    except ImportError:
-        raise ImportError('degrees=True needs pyproj: pip install "jaxhmm[geo]".') from None
-
+    ellipsoid = optional_module("pyproj", "geo").Geod(ellps="WGS84")
     # Azimuths run clockwise from north, and the second looks back along the step.
-    forward, backward, length = Geod(ellps="WGS84").inv(x, y, to_x, to_y)
+    forward, backward, length = ellipsoid.inv(x, y, to_x, to_y)
     return length, np.radians(90 - forward), np.radians(270 - backward)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from jaxhmm.data import VALUES, Sequences
+from jaxhmm.data.table import by_entry
 from jaxhmm.fitting.results.intervals import tails
 from jaxhmm.fitting.results.replication import replicates
 from jaxhmm.models import AbstractModel
@@ -51,19 +52,16 @@ def _evaluate(
     statistic: Statistic, model: AbstractModel, columns: dict[str, np.ndarray], starts: np.ndarray
 ) -> dict[Any, float]:
     if callable(statistic):
-        result = statistic(model.as_written(columns).get(VALUES, model.as_written(columns)))
+        written = model.as_written(columns)
+        result = statistic(written.get(VALUES, written))
         named = result if isinstance(result, Mapping) else {"value": result}
-        return {
-            f"{name}{list(index) or ''}": value
-            for name, values in named.items()
-            for index, value in np.ndenumerate(np.asarray(values, float))
-        }
-    values = {}
-    for name, x in columns.items():
-        for index in np.ndindex(x.shape[1:]):
-            own = BUILT_IN[statistic][0](x[:, *index], np.diff(starts, append=len(x)))
-            values |= {(f"{name or 'x'}{list(index) or ''}", key): own[key] for key in own}
-    return values
+        arrays = {name: np.asarray(x, float) for name, x in named.items()}
+        return {name: float(x) for name, x in by_entry(arrays, 0).items()}
+    return {
+        (name, key): value
+        for name, x in by_entry(columns).items()
+        for key, value in BUILT_IN[statistic][0](x, np.diff(starts, append=len(x))).items()
+    }
 
 
 def check(

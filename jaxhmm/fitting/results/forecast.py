@@ -8,15 +8,16 @@ import numpy as np
 
 from jaxhmm.data import VALUES, Sequences, Table
 from jaxhmm.data.ordering import sequence_labels
-from jaxhmm.data.table import end_to_end
+from jaxhmm.data.table import by_entry, end_to_end
 from jaxhmm.fitting.results.decoding import check_possible, state_labels
 from jaxhmm.fitting.results.intervals import tails
 from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.jobs import Forward
 from jaxhmm.kernels.solve import solve
 from jaxhmm.kernels.transitions import as_weights
+from jaxhmm.limits import check_count
 from jaxhmm.models import AbstractModel
-from jaxhmm.models.base import KNOWN_STATES, check_count
+from jaxhmm.models.base import KNOWN_STATES
 from jaxhmm.models.lags import going_on
 from jaxhmm.models.reporting import fold
 from jaxhmm.models.simulation import copies, draw_path
@@ -39,11 +40,12 @@ class Forecast:
         import pandas as pd
 
         (lower, upper), columns = tails(level), {}
-        for name, x in (self.draws if isinstance(self.draws, dict) else {"x": self.draws}).items():
-            for index in np.ndindex(x.shape[2:]) if x.dtype.kind in "biuf" else ():
-                ends = np.quantile(x[..., *index], [lower, 0.5, upper], 0, method="inverted_cdf")
+        draws = self.draws if isinstance(self.draws, dict) else {VALUES: self.draws}
+        for name, x in by_entry(draws, 2).items():
+            if x.dtype.kind in "biuf":
+                ends = np.quantile(x, [lower, 0.5, upper], 0, method="inverted_cdf")
                 for part, values in zip(("lower", "median", "upper"), ends, strict=True):
-                    columns[f"{name}{list(index) or ''}", part] = values
+                    columns[name, part] = values
         return pd.DataFrame(columns, self.states.index)
 
     def __repr__(self) -> str:

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxhmm.data import Sequences
+from jaxhmm.data.table import entry_name
 from jaxhmm.distributions import AbstractDistribution, supports
-from jaxhmm.distributions.streams import at_rows
+from jaxhmm.distributions.streams import at_rows, entry_names
 from jaxhmm.models import HMM
 from jaxhmm.parameters import parameters_of
 from jaxhmm.parameters.links import wrap
@@ -61,11 +62,9 @@ def columns_of(model: HMM, data: Sequences) -> dict[str, Column]:
     columns = {}
     for stream, (name, family) in enumerate(model.streams.items()):
         if family.event_ndim == 0:
-            columns[name or "x"] = Column(stream, None, family)
+            columns[entry_name(name)] = Column(stream, None, family)
         elif family.event_ndim == 1:
-            names, length = family.columns_read(name), data.observations[stream].shape[1]
-            if len(names) == 1:
-                names = [f"{names[0] or 'x'}[{k}]" for k in range(length)]
+            names = entry_names(name, family, data.observations[stream].shape[1])
             columns |= {own: Column(stream, k, family) for k, own in enumerate(names)}
     return columns
 

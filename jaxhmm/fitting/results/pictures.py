@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
+from jaxhmm.data.table import by_entry
 from jaxhmm.fitting.results import checks, curves, marginals
 from jaxhmm.fitting.results.decoding import check_possible, sequence_labels
 from jaxhmm.fitting.results.intervals import normal_reach, tails
 from jaxhmm.fitting.results.residuals import pseudo_residuals
+from jaxhmm.limits import check_count
 from jaxhmm.models import HMM
-from jaxhmm.models.base import check_count
 from jaxhmm.plot import effects, series, style
 from jaxhmm.plot.checks import envelope, normal_quantiles
 from jaxhmm.plot.densities import Bins, state_densities
@@ -87,7 +88,7 @@ class Pictures:
             rows: A slice of those rows.
         """
         model, read = self.fit.model, self.fit._read(data, {})
-        name, x = _chosen(_by_entry(model.observed_columns(read.sequences)), column)
+        name, x = _chosen(by_entry(model.observed_columns(read.sequences)), column)
         shown, first, breaks = _window(read, sequence, rows)
         named: Any = {"state_names": model.state_names, "first_row": first}
         path = self.fit._path(read)[shown]
@@ -214,7 +215,7 @@ class Pictures:
     ) -> tuple[str, np.ndarray]:
         each, columns = pseudo_residuals(self.fit.model, rows.sequences, given, "random", seed)
         check_possible(each, rows.table)
-        return _chosen(_by_entry(columns), column)
+        return _chosen(by_entry(columns), column)
 
 
 def _chosen(columns: Mapping[str, Value], name: str | None) -> tuple[str, Value]:
@@ -224,14 +225,6 @@ def _chosen(columns: Mapping[str, Value], name: str | None) -> tuple[str, Value]
     if name not in columns:
         raise ValueError(f"There is no column {name!r} to draw, only {list(columns)[:20]}.")
     return name, columns[name]
-
-
-def _by_entry(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {
-        f"{name or 'x'}{list(index) or ''}": x[:, *index]
-        for name, x in columns.items()
-        for index in np.ndindex(x.shape[1:])
-    }
 
 
 def _left_out(x: np.ndarray, is_drawn: np.ndarray, bins: Bins) -> str:

@@ -8,8 +8,8 @@ from jaxtyping import PRNGKeyArray
 
 from jaxhmm.data import VALUES, Sequences, Table
 from jaxhmm.kernels.paths import NO_STATE
+from jaxhmm.limits import check_count
 from jaxhmm.models import AbstractModel
-from jaxhmm.models.base import check_count
 from jaxhmm.models.simulation import Replicates, Simulation, by_replicate, observed_by_replicate
 from jaxhmm.precision import in_precision_of
 

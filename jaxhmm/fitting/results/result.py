@@ -13,6 +13,7 @@ import numpy as np
 from jaxhmm.data import DataOptions, Sequences, Table, read_table
 from jaxhmm.data.covariates import LAG
 from jaxhmm.data.reading import is_frame
+from jaxhmm.data.table import entry_name
 from jaxhmm.fitting.problem import Problem, Settings
 from jaxhmm.fitting.results import checks, decoding, saving, summary
 from jaxhmm.fitting.results.bootstrap import Bootstrap, bootstrap
@@ -225,7 +226,7 @@ class Fit:
         log_likelihood, columns = pseudo_residuals(self.model, sequences, given, ties, seed)
         check_possible(log_likelihood, table)
         return pd.DataFrame(
-            {name or "x": table.restore(x, np.nan).ravel() for name, x in columns.items()}
+            {entry_name(name): table.restore(x, np.nan).ravel() for name, x in columns.items()}
         )
 
     def check(

@@ -19,6 +19,7 @@ from jaxhmm.fitting.problem import Problem, Settings
 from jaxhmm.fitting.results.hessian import observed_information
 from jaxhmm.fitting.results.intervals import Estimated
 from jaxhmm.fitting.shrinking.marginal_errors import marginal_axes
+from jaxhmm.limits import check_size
 from jaxhmm.models import AbstractModel
 from jaxhmm.models.relabelling import Relabelling
 from jaxhmm.parameters import map_parameters
@@ -105,14 +106,9 @@ class Uncertainty:
     def of(cls, model: AbstractModel, data: Sequences, penalty: Penalty | None) -> Self:
         ends, log_sds = np.array([0, len(data.lengths)]), log_sds_of(model)
         problem = Problem(model, data, ends, Settings(penalty=penalty, dtype="float64"), True)
-        coordinates, limit = (
-            problem.coordinates,
-            MOST_MARGINAL if len(log_sds) else MOST_COEFFICIENTS,
-        )
-        if coordinates.size > limit:
-            raise ValueError(
-                f"Standard errors take up to {limit:,} coefficients, not {coordinates.size:,}."
-            )
+        coordinates = problem.coordinates
+        limit = MOST_MARGINAL if len(log_sds) else MOST_COEFFICIENTS
+        check_size("coefficients with standard errors", coordinates.size, limit)
         point = coordinates.vector(model)
         if len(log_sds):
             axes, sizes = marginal_axes(problem, point, _principal_axes)

@@ -53,7 +53,7 @@ class Laplace:
         self._likelihood = with_shrinkage(problem.objective, log_sd=np.inf + 0 * self._log_sds)
         self.longest_steps = np.asarray(self._likelihood.longest_step)
         if self._likelihood.measured_curvature is not None:
-            curvature = measure_curvature(self._likelihood, point[None], self._values_at)
+            curvature = measure_curvature(self._likelihood, point[None], self._evaluate_each)
             self._likelihood = replace(self._likelihood, measured_curvature=curvature)
         with jax.enable_x64(True):
             self._likelihood = jax.device_put(self._likelihood)
@@ -67,8 +67,9 @@ class Laplace:
         with jax.enable_x64(True):
             return evaluate(self._likelihood, point)
 
-    def _values_at(self, points: np.ndarray) -> np.ndarray:
-        return np.array([[self._evaluate(point).value] for (point,) in points])
+    def _evaluate_each(self, points: np.ndarray) -> Evaluation:
+        each = [self._evaluate(point) for (point,) in points]
+        return jax.tree.map(lambda *x: np.stack(x)[:, None], *each)
 
     def _either_side(self, point: np.ndarray, step: np.ndarray) -> list[np.ndarray]:
         return [np.asarray(self._evaluate(x).gradient) for x in (point + step, point - step)]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxhmm.fitting.coordinates import Coordinates
+from jaxhmm.limits import check_size
 from jaxhmm.parameters.blocks import Block, blocks_of
 
 MOST_SHARED = 1000
@@ -52,12 +53,12 @@ def find_places(
 
     uncoupled = (own for own in _groupings(blocks) if _is_uncoupled(own, times, scales))
     own = next(uncoupled, np.zeros((0, 0), int))
-    if size - own.size > MOST_SHARED:
-        raise ValueError(
-            f"A model with smooths or random effects takes up to {MOST_SHARED:,} coefficients, not "
-            f"{size - own.size:,}. Only the effects of one column whose levels share no sequence "
-            "do not count."
-        )
+    check_size(
+        "coefficients in a model with smooths or random effects",
+        size - own.size,
+        MOST_SHARED,
+        "Only the effects of one column whose levels share no sequence do not count.",
+    )
     inner = np.r_[own.ravel(), np.setdiff1d(np.flatnonzero(stiffness), own)]
     outer = np.flatnonzero(stiffness == 0)
     shape = own.shape[0], own.shape[1]

@@ -64,11 +64,11 @@ def subsample(
     if data.n_steps <= size // 16:
         drawn = rng.choice(n_sequences, int(share * n_sequences), replace=False)
         return data.select(np.union1d(drawn, np.searchsorted(data.offsets, extremes, "right") - 1))
-    if not can_join:
+    if not can_join or (data.weights is not None and np.ptp(data.weights)):
         return None
     rows = window_rows(data.n_rows, int(share * data.n_rows), width, [0, *extremes], rng)
-    first = dataclasses.replace(data.take(np.zeros(1, int), 0, np.ones(1, int)), weights=None)
+    first = data.take(np.zeros(1, int), 0, np.ones(1, int))
     joined = data.map_rows(lambda x: x[rows])
     return dataclasses.replace(
-        joined, heads=first.heads, weights=None, **end_to_end(np.array([len(rows)]))
+        joined, heads=first.heads, weights=first.weights, **end_to_end(np.array([len(rows)]))
     )

@@ -12,11 +12,12 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxhmm.data import Sequences, Table, read_table
 from jaxhmm.data.ordering import GAPS, seconds
 from jaxhmm.distributions import Categorical
+from jaxhmm.limits import check_size
 from jaxhmm.models.base import KNOWN_STATES, StreamTails, check_states
 from jaxhmm.models.extensions.expansion import OWN_COLUMNS
 from jaxhmm.models.extensions.exponential import exponentials
 from jaxhmm.models.extensions.generator import FIRST_STATE, IS_ENTRY, Generator, entry_times
-from jaxhmm.models.extensions.matrices import check_size, off_diagonal
+from jaxhmm.models.extensions.matrices import off_diagonal
 from jaxhmm.models.hmm import HMM, Emissions
 from jaxhmm.models.markov import initial_parameter
 from jaxhmm.models.simulation import Replicates

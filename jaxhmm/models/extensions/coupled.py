@@ -14,11 +14,11 @@ from jaxhmm.data import Sequences
 from jaxhmm.data.ordering import as_list
 from jaxhmm.idioms import UNROLLED_STATES
 from jaxhmm.kernels.stationary import log_stationary
-from jaxhmm.models.base import check_count
+from jaxhmm.limits import check_count, check_size
 from jaxhmm.models.digits import Digits
 from jaxhmm.models.extensions.expansion import AbstractExpansion, Columns
 from jaxhmm.models.extensions.factored import AbstractFactoredHMM
-from jaxhmm.models.extensions.matrices import check_size, one_for_each, sticky_matrices
+from jaxhmm.models.extensions.matrices import one_for_each, sticky_matrices
 from jaxhmm.operators import AbstractOperator, Dense, Kronecker
 from jaxhmm.parameters import Parameter, parameters_of
 from jaxhmm.parameters.links import SIMPLEX

@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxhmm.data import Sequences, Table
 from jaxhmm.data.cells import as_labels
 from jaxhmm.host import to_rank
-from jaxhmm.models.base import check_count
+from jaxhmm.limits import check_count
 from jaxhmm.models.extensions.expansion import OWN_COLUMNS, Columns
 from jaxhmm.models.extensions.factored import AbstractFactoredHMM
 from jaxhmm.models.extensions.matrices import sticky_matrices

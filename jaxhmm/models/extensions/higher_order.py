@@ -13,10 +13,10 @@ from jaxhmm.arithmetic import Weights
 from jaxhmm.data import Sequences
 from jaxhmm.idioms import UNROLLED_STATES
 from jaxhmm.kernels.stationary import log_stationary
-from jaxhmm.models.base import check_count, check_states
+from jaxhmm.limits import check_count, check_size
+from jaxhmm.models.base import check_states
 from jaxhmm.models.digits import Digits
 from jaxhmm.models.extensions.expansion import AbstractExpansion, Columns
-from jaxhmm.models.extensions.matrices import check_size
 from jaxhmm.models.hmm import HMM, Emissions
 from jaxhmm.models.markov import initial_parameter
 from jaxhmm.operators import AbstractOperator, Dense, Sparse

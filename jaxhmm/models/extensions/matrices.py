@@ -65,8 +65,3 @@ def sticky_matrices(count: int, n: int, rng: np.random.Generator) -> np.ndarray:
     """Start values, each with its own chances of staying."""
     stay = rng.uniform(0.5, 0.95, (count, n, 1))
     return stay * np.eye(n) + (1 - stay) / n
-
-
-def check_size(what: str, size: int, limit: int, remedy: str) -> None:
-    if size > limit:
-        raise ValueError(f"This model would have {size:,} {what}; the limit is {limit:,}. {remedy}")

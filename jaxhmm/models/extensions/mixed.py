@@ -15,7 +15,8 @@ from jaxhmm.data.ordering import as_list, groups, sequence_labels
 from jaxhmm.data.table import end_to_end
 from jaxhmm.kernels.jobs import Forward
 from jaxhmm.kernels.solve import solve
-from jaxhmm.models.base import check_count, check_states
+from jaxhmm.limits import check_count
+from jaxhmm.models.base import check_states
 from jaxhmm.models.digits import Digits
 from jaxhmm.models.extensions.expansion import OWN_COLUMNS
 from jaxhmm.models.extensions.nested import RESTARTS, AbstractNested, inner_chains

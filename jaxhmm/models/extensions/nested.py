@@ -12,9 +12,10 @@ from jaxhmm.arithmetic import Weights, safe_log
 from jaxhmm.data import Sequences, Table
 from jaxhmm.host import namespace
 from jaxhmm.kernels.stationary import log_stationary
+from jaxhmm.limits import check_size
 from jaxhmm.models.digits import Digits
 from jaxhmm.models.extensions.expansion import AbstractExpansion, Columns
-from jaxhmm.models.extensions.matrices import check_size, one_for_each, sticky_matrices
+from jaxhmm.models.extensions.matrices import one_for_each, sticky_matrices
 from jaxhmm.models.markov import Markov
 from jaxhmm.operators import Dense
 from jaxhmm.parameters import Parameter, parameters_of

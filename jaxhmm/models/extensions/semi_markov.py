@@ -16,10 +16,11 @@ from jaxhmm.data import Sequences
 from jaxhmm.distributions import AbstractDistribution, Poisson
 from jaxhmm.host import replace
 from jaxhmm.kernels.stationary import log_stationary
-from jaxhmm.models.base import Counts, check_count, check_states
+from jaxhmm.limits import check_count, check_size
+from jaxhmm.models.base import Counts, check_states
 from jaxhmm.models.digits import Digits
 from jaxhmm.models.extensions.expansion import AbstractExpansion, Columns
-from jaxhmm.models.extensions.matrices import check_size, off_diagonal
+from jaxhmm.models.extensions.matrices import off_diagonal
 from jaxhmm.models.hmm import HMM, Emissions
 from jaxhmm.models.markov import initial_parameter
 from jaxhmm.operators.ageing import Ageing
