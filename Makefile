@@ -11,7 +11,7 @@ demo: $(VENV)/.has-plot
 	$(BIN)/python examples/simulated.py
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(TESTS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

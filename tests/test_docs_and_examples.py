@@ -40,6 +40,7 @@ def run_example(monkeypatch, capsys, tmp_path):
     return run
 
 
+@pytest.mark.usefixtures("optimised")
 def test_the_main_job_recovers_its_parameters(run_example):
     printed = run_example("simulated.py")
     assert "1,000,000 simulated observations" in printed
@@ -50,6 +51,7 @@ def test_the_main_job_recovers_its_parameters(run_example):
     assert_allclose(fitted, true, atol=0.02)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_a_diffusion_coefficient_is_recovered_on_a_grid(run_example):
     printed = run_example("diffusion.py", "--cells", 120, "--hours", 120)
     estimate, error = map(float, re.findall(r"(\S+) ± (\S+)", printed)[0])

@@ -14,6 +14,7 @@ from jaxhmm.host import namespace
 from jaxhmm.kernels.arrays import check_lengths
 from jaxhmm.precision import as_array
 
+FEW_LABELS = 10  # rows for each
 Filling = Literal["previous", "interpolate", "skip_observation"]
 
 
@@ -96,6 +97,11 @@ def _from_narwhals(cells: Any) -> Any:
         return pd.Categorical(cells.to_list(), cells.dtype.categories)
     if cells.dtype == narwhals.Categorical:
         return pd.Categorical(cells.to_list())
+    if cells.dtype == narwhals.String and len(cells) and not cells.null_count():
+        labels = cells.unique().to_list()
+        if FEW_LABELS * len(labels) < len(cells):  # as IDs are; a new string for each row is slow
+            codes = cells.replace_strict(labels, range(len(labels)), return_dtype=narwhals.Int32)
+            return np.array(labels, object)[codes.to_numpy()]
     return cells.to_numpy()
 
 

@@ -24,7 +24,7 @@ from jaxhmm.host import namespace, replace, to_rank
 from jaxhmm.parameters import Param, Parameter, fixed
 from jaxhmm.parameters.effects import Column
 from jaxhmm.parameters.links import POSITIVE, REAL, Link
-from jaxhmm.precision import as_array, float_dtype, in_precision_of
+from jaxhmm.precision import as_array, cast_to, float_dtype, in_precision_of
 
 Tails = tuple[Array, Array]
 
@@ -166,34 +166,21 @@ class AbstractDistribution(eqx.Module):
 
     def log_prob(self, x: Any) -> Any:
         """The log-density or log-probability: `-inf` outside the support, and 0 where missing."""
-        return self._call(lambda family, x: family.score(x), x)
+        return in_precision_of(as_array(x), _log_prob, self, as_array(x))
 
     def cdf(self, x: Any) -> Any:
         """Pr(X ≤ x); for a vector, that of each entry by itself."""
-        return self._call(lambda family, x: jnp.exp(family.tails(x)[0]), x)
+        return in_precision_of(as_array(x), _cdf, self, as_array(x))
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Any:
         """Random values of the shape `[*shape, states]`."""
-
-        def draw(family: AbstractDistribution, key: PRNGKeyArray) -> Array:
-            means = jax.eval_shape(family.means).shape
-            batch = means[: len(means) - (family.event_ndim or 0)]
-            return family.draw(key, (*shape, *batch))
-
-        return self.in_own_precision(draw, key)
+        return self.in_own_precision(lambda own, key: _sample(own, key, tuple(shape)), key)
 
     def in_own_precision(self, compute: Callable[..., Any], *others: Any) -> Any:
         """`compute(self, *others)` by JAX, in float64 if the parameters are on the host."""
         return in_precision_of(
             next(iter(jax.tree.leaves(self)), np.zeros(0)), compute, self, *others
         )
-
-    def _call(self, method: Callable[[Any, Array], Array], x: Any) -> Any:
-        def compute(family: AbstractDistribution, x: Any) -> Array:
-            cast = functools.partial(jnp.asarray, dtype=float_dtype(x))
-            return method(jax.tree.map(cast, family), cast(x))
-
-        return in_precision_of(as_array(x), compute, self, as_array(x))
 
     # What the rest of the library calls
 
@@ -341,3 +328,19 @@ class AbstractDistribution(eqx.Module):
         average = Average(namespace(x, weights).where(self.support.contains(x), weights, 0))
         guesses = self.guess(self.inside(x), average)
         return {self.parameters[name].spec.name: value for name, value in guesses.items()}
+
+
+@jax.jit
+def _log_prob(family: AbstractDistribution, x: Array) -> Array:
+    return cast_to(float_dtype(x), family).score(x.astype(float_dtype(x)))
+
+
+@jax.jit
+def _cdf(family: AbstractDistribution, x: Array) -> Array:
+    return jnp.exp(cast_to(float_dtype(x), family).tails(x.astype(float_dtype(x)))[0])
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _sample(family: AbstractDistribution, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    means = jax.eval_shape(family.means).shape
+    return family.draw(key, (*shape, *means[: len(means) - (family.event_ndim or 0)]))

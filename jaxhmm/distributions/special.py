@@ -104,13 +104,28 @@ _upper_gamma = _integral(
 incomplete_beta = _integral(lambda a, b, x: jax.scipy.special.betainc(a, b, x), _beta_density)
 
 
+def _both_tails(tail: Array, is_lower: Array) -> tuple[Array, Array]:
+    own = safe_log(tail)
+    other = jnp.where(tail >= 1, -jnp.inf, jnp.log1p(-jnp.where(tail >= 1, 0, tail)))
+    return jnp.where(is_lower, own, other), jnp.where(is_lower, other, own)
+
+
 def gamma_tails(shape: Array, x: Array) -> tuple[Array, Array]:
-    """The logarithms of the lower and the upper tail, at a scale of 1."""
-    return safe_log(_lower_gamma(shape, x)), safe_log(_upper_gamma(shape, x))
+    """The logarithms of the lower and the upper tail, at a scale of 1.
+
+    JAX sums a series for one of them, and subtracts for the other. Here that is done once, and
+    where a series is not needed it gets a value at which it ends at once.
+    """
+    is_lower = (x < 1) | (x < shape)
+    lower = _lower_gamma(shape, jnp.where(is_lower, x, 1e-9))
+    upper = _upper_gamma(shape, jnp.where(is_lower, 1e4 * (1 + shape), x))
+    return _both_tails(jnp.where(is_lower, lower, upper), is_lower)
 
 
 def beta_tails(a: Array, b: Array, x: Array, complement: Array) -> tuple[Array, Array]:
-    return safe_log(incomplete_beta(a, b, x)), safe_log(incomplete_beta(b, a, complement))
+    is_lower = x < (a + 1) / (a + b + 2)
+    mirrored = (jnp.where(is_lower, *pair) for pair in ((a, b), (b, a), (x, complement)))
+    return _both_tails(incomplete_beta(*mirrored), is_lower)
 
 
 def log_complement(log_p: Array) -> Array:

@@ -39,8 +39,9 @@ def search(problem: Problem) -> Optima:
         return final.maximise(starts, budget)
 
     share = sample.n_observations / problem.n_observations[0]
-    # Padded like one long sequence, the sample shares its compilation. Padding is skipped.
-    span = problem.data.n_rows if len(problem.data.lengths) == 1 and mesh is None else 1
+    # Padded like one long sequence, the sample shares its compilation. Only EM visits padding.
+    can_share = len(problem.data.lengths) == 1 and mesh is None and problem.settings.method != "em"
+    span = problem.data.n_rows if can_share else 1
     screened = screening(problem, sample, share, checkpoint, span).maximise(starts, budget)
     agreed = from_first_host(mesh, screened._replace(histories=()))  # whose lengths differ
     screened = agreed._replace(histories=screened.histories)

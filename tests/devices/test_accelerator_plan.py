@@ -114,6 +114,7 @@ class TestFloat32:
         maximum = reference.case("caracara_gamma4")["loglik"]
         assert_allclose([fit.log_likelihood, fit.model.log_likelihood(x)], maximum, 0, atol=0.05)
 
+    @pytest.mark.usefixtures("optimised")
     def test_ten_million_rows(self, rng):
         n_rows = 10**7
         states = np.cumsum(rng.random(n_rows) < 0.1) % 2

@@ -33,6 +33,7 @@ def test_density_tails_mean_and_draws_are_those_of_a_b_spline(rng):
     assert (family.log_prob(4.1) == -np.inf).all()
 
 
+@pytest.mark.usefixtures("optimised")
 def test_a_skewed_density_with_two_peaks_is_recovered(rng):
     states = np.cumsum(rng.random(2000) < 0.05) % 2
     near, far = stats.gamma(4, 1.5, 0.45), stats.norm(7.5, 0.8)

@@ -204,6 +204,7 @@ def test_a_fit_with_random_effects_decodes_and_simulates(animals):
     assert "transition[1, 0]: sd of re(id)" in repr(swapped)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_a_known_curve_is_recovered_and_a_straight_one_costs_little():
     rng, hours = np.random.default_rng(4), np.arange(4000) * 0.37 % 24
     x = rng.uniform(-1, 1, 4000)

@@ -58,6 +58,7 @@ def test_matches_the_peer(reference, name):
         assert_allclose(table["se"][is_interior], expected.astype(float)[is_interior], rtol=0.02)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_the_caracara_tutorial_from_any_seed(reference):
     x = reference.table("caracara")["vdba"]
     for seed in range(20):

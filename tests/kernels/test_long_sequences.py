@@ -54,6 +54,7 @@ def test_viterbi_follows_one_path_through_ties_at_every_boundary(schedule):
 
 
 @pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.usefixtures("optimised")
 def test_float32_holds_its_error_over_ten_million_rows(rng, schedule, constant):
     # With equal rows in Γ the observations are independent, so the answer has a closed form.
     n_steps, weights = 10_000_000, np.float32([0.25, 0.75])

@@ -180,6 +180,40 @@ def test_a_second_order_chain_is_recovered(tmp_path):
     assert_allclose(fit.relabel([1, 0]).model.transition, np.flip(fit.model.transition))
 
 
+def test_many_histories_are_fitted_on_a_sparse_operator(rng):
+    moves = rng.dirichlet([5] * 3, (3, 3, 3))
+    states, x = jh.HigherOrderHMM(3, jh.Normal([0, 20, 40], 1), 3, moves, [1 / 3] * 3).simulate(
+        2000
+    )
+    fit = jh.fit(jh.HigherOrderHMM(3, jh.Normal(), 3), x, starts=1)
+    counts, history = np.zeros((3,) * 4), np.r_[[states[0]] * 2, states]
+    np.add.at(counts, tuple(np.lib.stride_tricks.sliding_window_view(history, 4).T), 1)
+    assert_allclose(fit.model.transition, counts / counts.sum(-1, keepdims=True), atol=1e-3)
+
+
+def test_independent_chains_on_a_kronecker_operator_fit_as_each_alone():
+    chains, moves = dict.fromkeys("ab", 5), 0.75 * np.eye(5) + 0.05
+    truth = jh.HMM(5, jh.Normal(4.0 * np.arange(5), 1), moves, [0.2] * 5)
+    table = {name: truth.simulate(500, seed=k).observations for k, name in enumerate(chains)}
+    emissions = {name: {name: jh.Normal(4.0 * np.arange(5), 1)} for name in chains}
+    fit = jh.fit(jh.CoupledHMM(chains, emissions, {}), table, starts=1)
+    each = [jh.fit(truth, x, starts=1).log_likelihood for x in table.values()]
+    assert fit.log_likelihood == pytest.approx(sum(each), abs=1e-3)
+
+
+def test_free_and_negative_binomial_stays_are_fitted():
+    dwell = jh.NegativeBinomial([2, 4], [3, 5])
+    truth = jh.SemiMarkovHMM(2, jh.Normal([0, 20], 1), dwell, initial=[0.5, 0.5], longest=32)
+    states, x = truth.simulate(2000)
+    ends = np.flatnonzero(np.diff(states))
+    stays = [np.diff(ends, prepend=-1)[states[ends] == state] for state in (0, 1)]
+
+    fit = jh.fit(jh.SemiMarkovHMM(2, jh.Normal(), jh.NegativeBinomial(), longest=32), x, starts=1)
+    assert_allclose(fit.model.dwell.mean, [own.mean() - 1 for own in stays], rtol=0.01)
+    fit = jh.fit(jh.SemiMarkovHMM(2, jh.Normal(), "free", longest=3), x, starts=1)
+    assert_allclose(fit.model.dwell[:, 0], [np.mean(own == 1) for own in stays], atol=0.01)
+
+
 # Discrete random effects
 
 GROUPS = np.array([[[0.95, 0.05], [0.1, 0.9]], [[0.4, 0.6], [0.7, 0.3]]])
