@@ -17,8 +17,9 @@ MOST_MEMORY_MAPS = 30_000  # Linux allows 65,530, and each compiled program take
 if "XLA_FLAGS" not in os.environ:
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     jax.config.update("jax_disable_most_optimizations", True)
+    os.environ["XLA_FLAGS"] = "--xla_cpu_parallel_codegen_split_count=1"
     if jax.__version__.startswith("0.10."):
-        os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+        os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000, 50, 50)
 
