@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 TESTS ?= tests
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test studies lint docs benchmark
 .SECONDARY:
 
 demo: $(VENV)/.has-plot
@@ -12,6 +12,9 @@ demo: $(VENV)/.has-plot
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(TESTS)
+
+studies:
+	$(MAKE) test TESTS=benchmarks/studies
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

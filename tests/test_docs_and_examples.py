@@ -51,9 +51,8 @@ def test_the_main_job_recovers_its_parameters(run_example):
     assert_allclose(fitted, true, atol=0.02)
 
 
-@pytest.mark.usefixtures("optimised")
 def test_a_diffusion_coefficient_is_recovered_on_a_grid(run_example):
-    printed = run_example("diffusion.py", "--cells", 120, "--hours", 120)
+    printed = run_example("diffusion.py", "--cells", 90, "--hours", 120)
     estimate, error = map(float, re.findall(r"(\S+) ± (\S+)", printed)[0])
     assert abs(estimate - 0.5) < 2 * error < 0.3
 

@@ -153,6 +153,15 @@ class Coordinates(eqx.Module):
         """The model as users get it."""
         return map_parameters(lambda p: p.anchored(True), self.model(vector.astype(np.float64)))
 
+    def each_finished(self, vectors: np.ndarray) -> list[AbstractModel]:
+        """The same for many, with the work done on all at once."""
+        leaves, structure = jax.tree.flatten(self.finished(vectors[0]))
+        pairs = list(zip(jax.tree.leaves(self.finished(vectors)), leaves, strict=True))
+        return [
+            structure.unflatten([x[k] if x.ndim > one.ndim else one for x, one in pairs])
+            for k in range(len(vectors))
+        ]
+
     def typical(self, tree: Any) -> Any:
         """A model or a part of it, with each parameter at its covariates' means."""
         return map_parameters(lambda parameter: parameter.typical(self.means(parameter)), tree)

@@ -37,13 +37,13 @@ class Verdicts:
         self._optima = Optima(*(x.reshape(*shape, *x.shape[1:]) for x in optima))
         self._best = ranking(self._optima.values, self._optima.statuses)[0]
         self._points = problem.numbered(self._optima.points[self._best, np.arange(shape[1])])
+        self._models = problem.coordinates.each_finished(self._points)
 
     def fit(self, dataset: int, rows: Rows) -> Fit:
         """If the data are impossible under every start, that is an error."""
         problem, best, point = self._problem, self._best[dataset], self._points[dataset]
         optima = Optima(*(x[:, dataset] for x in self._optima))
-        status = Status(optima.statuses[best])
-        model = problem.coordinates.finished(point)
+        status, model = Status(optima.statuses[best]), self._models[dataset]
         collapsed = None
         if status == Status.IMPOSSIBLE:
             first = problem.coordinates.finished(problem.starts[0, dataset])

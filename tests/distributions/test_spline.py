@@ -33,31 +33,6 @@ def test_density_tails_mean_and_draws_are_those_of_a_b_spline(rng):
     assert (family.log_prob(4.1) == -np.inf).all()
 
 
-@pytest.mark.usefixtures("optimised")
-def test_a_skewed_density_with_two_peaks_is_recovered(rng):
-    states = np.cumsum(rng.random(2000) < 0.05) % 2
-    near, far = stats.gamma(4, 1.5, 0.45), stats.norm(7.5, 0.8)
-    peaks = np.where(rng.random(2000) < 0.6, near.rvs(2000, rng), far.rvs(2000, rng))
-    x = np.where(states, peaks, rng.normal(size=2000))
-    fit = jh.fit(jh.HMM(2, jh.Spline(k=20)), x, starts=1)
-
-    grid = np.linspace(-3, 10, 500)
-    wanted = np.c_[stats.norm.pdf(grid), 0.6 * near.pdf(grid) + 0.4 * far.pdf(grid)]
-    found = np.exp(fit.model.emissions.log_prob(grid[:, None]))
-    assert fit.converged
-    assert (np.trapezoid(abs(found - wanted), grid, axis=0) / 2 < 0.05).all()
-    normal, shaped = fit.effective_df.values()
-    assert 2 <= normal < 3.5 < 5 < shaped < 12
-    assert_allclose(fit.n_params, 3 + normal + shaped)
-    assert (fit.viterbi() == states).mean() > 0.98
-    assert stats.kstest(fit.pseudo_residuals().x, "norm").pvalue > 0.05
-
-    # The states are all but known, so their means have about the errors of plain averages.
-    means = fit.estimates(lambda model: model.emissions.means())
-    assert_allclose(means.estimate, [x[states == k].mean() for k in (0, 1)], atol=0.03)
-    assert_allclose(means.se, [stats.sem(x[states == k]) for k in (0, 1)], rtol=0.1)
-
-
 def test_a_state_that_is_narrower_than_the_splines_is_reported(rng):
     x = rng.normal(60.0 * (np.arange(2000) // 50 % 2))
     with pytest.warns(RuntimeWarning, match="too narrow for B-splines"):

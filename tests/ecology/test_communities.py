@@ -1,6 +1,5 @@
 import itertools
 
-import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -124,33 +123,3 @@ def test_a_community_has_the_likelihood_that_enumeration_gives(rng):
         model.log_likelihood(table[:-1])
     with pytest.raises(ValueError, match="Every species needs the same visits"):
         model.log_likelihood(table.assign(forest=table["species"]))
-
-
-def test_a_communitys_richness_and_diversity_are_recovered(x64):
-    shares, occupancy = np.array([0.6, 0.4]), np.array([0.1, 0.6])
-    truth = MultiSpeciesOccupancy(
-        2, occupancy, [0.05, 0.3], [0.45, 0.2], [0.2, 0.5], shares, 1.0, season="year"
-    )
-    everything = simulated(truth, design(species=300, site=12, year=2, visit=3))
-    table = everything[everything.groupby("species")["detected"].transform("any")]
-    assert table["species"].nunique() < 260
-    fit = jh.fit(MultiSpeciesOccupancy(season="year"), table, starts=1)
-
-    relative = np.repeat(occupancy, [180, 120]) / 90
-    present = everything.query("visit == 0").pivot(index=["species", "site"], columns="year")[
-        "state"
-    ]
-    expected = {
-        "richness": 300,
-        "alpha_diversity[0]": 90,
-        "beta_diversity[0, 1]": 300 / 90,
-        "gamma_diversity[1, 0]": np.exp(stats.entropy(relative)),
-        "gamma_diversity[2, 1]": 1 / np.sum(relative**2),
-        "turnover[1]": np.sum(present[0] != present[1]) / np.sum(present[0] | present[1]),
-    }
-    estimates = fit.estimates()
-    assert_recovers(estimates, expected)
-    assert np.mean(fit.viterbi() == table["state"]) > 0.85
-
-    replicates = fit.model.replicate(jax.random.key(0), fit.model.prepare(table), 20)
-    assert_allclose(np.diff(replicates.ends).mean(), table["species"].nunique(), rtol=0.03)

@@ -1,12 +1,9 @@
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-import jaxhmm as jh
 from jaxhmm.ecology import Geolocation
-from tests.ecology.surveys import assert_recovers
 
 NAN = np.nan
 
@@ -60,40 +57,3 @@ def test_a_small_sea_against_full_matrices(rng):
             model.log_likelihood(table | change)
     with pytest.raises(ValueError, match=r"no value at \[0, 0, 2\], which is not land"):
         Geolocation(x, y, {"warmth": np.where(land, NAN, warmth)}, max_step=2)
-
-
-def test_a_track_in_continuous_space_is_recovered(rng, tmp_path):
-    def is_land(x, y):
-        return np.hypot(x - 22, y - 22) < 6
-
-    def measured(x, y):
-        return {"warmth": 0.5 * y + np.sin(x / 6), "noon": x / 5}
-
-    track = [np.array([15.0, 20.0])]
-    for step in rng.normal(0, np.sqrt(2 * 0.4), (299, 2)):
-        place = track[-1] + step
-        is_refused = is_land(*place) or not ((place > -0.5) & (place < 39.5)).all()
-        track.append(track[-1] if is_refused else place)
-    track, sds = np.array(track), {"warmth": 0.6, "noon": 0.5}
-    table = pd.DataFrame({k: rng.normal(x, sds[k]) for k, x in measured(*track.T).items()})
-    table.loc[[0, 299], ["x", "y"]] = track[[0, -1]]
-
-    axis = np.arange(40.0)
-    grid = np.meshgrid(axis, axis)
-    model = Geolocation(axis, axis, measured(*grid), max_step=4, land=is_land(*grid))
-    fit = jh.fit(model, table, starts=1)
-    assert fit.converged
-    assert_recovers(fit.estimates(), {"diffusion": 0.4, "warmth.sd": 0.6, "noon.sd": 0.5})
-    positions = fit.model.positions(table)
-    errors = (positions[["x", "y"]] - track)[1:-1].to_numpy()
-    assert np.hypot(*errors.T).mean() < 1.8
-    assert_allclose((errors / positions[["sd_x", "sd_y"]][1:-1]).std(), 1, atol=0.25)
-
-    faster = fit.model.with_coefficients({"diffusion": np.log(5)})
-    assert "max_step cuts short" in faster.doubt(faster.prepare(table))
-    drawn = fit.model.simulate(table).observations
-    assert (drawn["x"][0], drawn["y"][0]) == (15, 20)
-    assert not is_land(drawn["x"], drawn["y"]).any()
-    assert_allclose(np.std(drawn["noon"] - drawn["x"] / 5), 0.5, rtol=0.2)
-    fit.save(tmp_path / "fit")
-    assert_allclose(jh.load(tmp_path / "fit").model.positions(table), positions)

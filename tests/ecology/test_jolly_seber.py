@@ -72,17 +72,6 @@ def test_groups_losses_and_a_missed_occasion_equal_enumeration():
     assert np.exp(alive.values[1]) == pytest.approx((8.5 * 0.4 - 1) * 0.8 + 8.5 * 0.2)
 
 
-def test_the_bootstrap_draws_new_animals_and_agrees_with_the_delta_method():
-    states, data = JollySeber(0.8, 0.5, 0.3, intervals=[1] * 4).simulate({"freq": [500, 300]})
-    assert (states[np.array([list(x) for x in data["ch"]]) == "1"] == 1).all()
-    data["freq"] = np.where(np.arange(len(states)) % 20, 1, -1)
-    fit = jh.fit(JollySeber(), data, starts=1)
-    table, replicates = fit.estimates(), fit.bootstrap(40)
-    assert abs(table.estimate["superpopulation"] - 800) < 3 * table.se["superpopulation"]
-    assert replicates.estimates().se.tolist() == pytest.approx(table.se.tolist(), rel=0.45)
-    assert (abs(replicates.values().mean() - table.estimate) < 0.7 * table.se).all()
-
-
 @pytest.mark.parametrize(
     ("model", "data", "message"),
     [

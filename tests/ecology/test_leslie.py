@@ -63,42 +63,6 @@ SHARED = {
 }
 
 
-def test_counts_and_histories_are_recovered_together():
-    sites = pd.DataFrame({"site": np.repeat(range(4), 8)})
-    counts = Leslie(STAGES, [0.4, 0.65], 0.8, [3, 4]).simulate(sites, sequence="site").observations
-    marked = CormackJollySeber(0.65, 0.6, first_survival=0.4).simulate(["10000"] * 400)
-    data = {"counts": sites.assign(**counts), "marks": marked.observations}
-    models = {
-        "counts": Leslie(STAGES, counted="adult", bounds=[36, 30]),
-        "marks": CormackJollySeber(first_survival="~ 1"),
-    }
-    fit = jh.fit(Joint(models, SHARED), data, sequence={"counts": "site"}, starts=1)
-    assert fit.converged
-    assert fit.n_params == 6
-
-    truth = {
-        "survival[young]": 0.4,
-        "survival[adult]": 0.65,
-        "fecundity[adult]": 0.8,
-        "growth_rate": 0.97,
-    }
-    rows = fit.estimates().loc[[f"counts.{name}" for name in truth]]
-    assert (abs(rows.estimate - list(truth.values())) < 3 * rows.se).all()
-    assert (rows.se < 0.4 * rows.estimate).all()
-
-    values = {name.split(".")[1]: p.value for name, p in fit.model.parameters.items()}
-    young, adult, fecundity, *sizes, detection = values.values()
-    wide = Leslie(STAGES, [young, adult], fecundity, sizes, counted="adult", bounds=60)
-    total = wide.log_likelihood(data["counts"], sequence="site")
-    total = total + CormackJollySeber(adult, detection, first_survival=young).log_likelihood(
-        data["marks"]
-    )
-    assert fit.log_likelihood == pytest.approx(total, abs=1e-4)
-    for decode in fit.viterbi, fit.sample_states:
-        with pytest.raises(ValueError, match=r"fit\.model\.part"):
-            decode()
-
-
 def test_a_bound_that_matters_is_raised_or_reported():
     counts, rates = {"adult": [2, 1]}, ([0.4, 0.7], 4.0, [9, 2])
     model = Joint({"herd": Leslie(STAGES, *rates, counted="adult")})

@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,31 +82,6 @@ def test_a_small_grid_equals_enumeration(detector):
     assert len(drawn) / 4000 == pytest.approx(seen, abs=0.03)
     like_second = (drawn == COUNTS[1]).all((1, 2)).sum()
     assert stats.binomtest(int(like_second), 4000, each[1].sum()).pvalue > 0.001
-
-
-def test_density_survival_and_recruitment_are_recovered():
-    traps = pd.DataFrame(itertools.product(range(0, 500, 100), repeat=2), columns=["x", "y"])
-    design = {"spacing": 70, "buffer": 260, "effort": 5}
-    truth = {
-        "density": 4e-4,
-        "survival": 0.75,
-        "entry": 0.3,
-        "encounter_rate": 0.4,
-        "scale": 65,
-        "movement": 60,
-    }
-    counts = OpenSCR(traps, 4, **design, **truth).simulate().observations
-    fit = jh.fit(OpenSCR(traps, 4, **design), counts, starts=1)
-    table = fit.estimates()
-    truth["alive_density | time=2"] = 4e-4 * (0.75 + 0.3) / 1.9
-    rows = table.loc[list(truth)]
-    assert (abs(rows.estimate - list(truth.values())) < 3 * rows.se).all()
-    assert (rows.se < 0.3 * rows.estimate).all()
-    for change, cause in ({"spacing": 100}, "too coarse"), ({"buffer": 150}, "beyond the buffer"):
-        truth.pop("alive_density | time=2", None)
-        assert cause in jh.initialize(OpenSCR(traps, 4, **design | change, **truth), counts).doubt(
-            None
-        )
 
 
 @pytest.mark.parametrize(

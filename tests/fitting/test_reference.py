@@ -13,6 +13,7 @@ CASES = [f"caracara_gamma{n}" for n in (2, 3, 4)] + [
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.usefixtures("optimised")
 def test_matches_the_peer(reference, name):
     case, decoded = reference.case(name), reference.decoded(name)
     estimates, n = case["estimates"], case["model"]["n_states"]

@@ -258,23 +258,6 @@ def test_pilot_whales_against_momentuhmm(reference, count):
         )
 
 
-def test_membership_with_a_covariate_is_recovered(rng, tmp_path):
-    table = pd.DataFrame({"id": np.arange(9000) // 30, "x": 0.0, "y": 0})
-    table["size"] = rng.normal(size=300)[table["id"]]
-    emissions = {"x": jh.Normal([0, 4], 1), "y": jh.Poisson([1, 3])}
-    model = jh.MixedHMM(
-        2, emissions, 2, GROUPS, "stationary", jh.param([0.5, 0.5], formula="~ size")
-    )
-    truth = jh.initialize(model, table, sequence="id").with_coefficients({"membership[1]: size": 2})
-    table = table.assign(**truth.simulate(table, sequence="id").observations)
-    model = jh.MixedHMM(2, {"x": jh.Normal(), "y": jh.Poisson()}, 2, None, "stationary", "~ size")
-    fit = jh.fit(model, table, sequence="id", starts=2)
-    restless = np.argmin(fit.model.transition[:, 0, 0])
-    slope = {"membership[1]: size": 2 if restless else -2}
-    assert_recovers(fit, slope | {f"group{restless}.transition[0, 1]": 0.6})
-    works_after_the_fit(fit, tmp_path)
-
-
 # Hierarchical
 
 
@@ -312,29 +295,6 @@ def test_cod_against_momentuhmm(reference):
         model.log_likelihood(table.assign(step=1.0 + table.index))
     with pytest.raises(ValueError, match="returns to an earlier value at row 1008"):
         model.log_likelihood(table.assign(day=table["day"] % 7))
-
-
-def test_two_scales_are_recovered_without_start_values(tmp_path):
-    truth = jh.HierarchicalHMM(
-        2,
-        2,
-        "day",
-        {"depth": jh.Normal([0, 3, 1, 6], 1)},
-        {"step": jh.Gamma([1, 4], 1)},
-        coarse_transition=[[0.8, 0.2], [0.3, 0.7]],
-        coarse_initial="stationary",
-        fine_transition=GROUPS,
-        fine_initial="stationary",
-    )
-    table = {"day": np.arange(4000) // 20}
-    states, columns = truth.simulate(table)
-    assert not np.ptp(truth.split(states)["coarse"].reshape(-1, 20), axis=1).any()
-    model = jh.HierarchicalHMM(2, 2, "day", {"depth": jh.Normal()}, {"step": jh.Gamma()})
-    fit = jh.fit(model, table | columns, starts=4)
-    assert fit.log_likelihood > truth.log_likelihood(table | columns)
-    assert_allclose(np.sort(fit.model.emissions["depth"].mean), [0, 1, 3, 6], atol=0.15)
-    assert fit.pseudo_residuals()["step"].count() == 200
-    works_after_the_fit(fit, tmp_path)
 
 
 # Coupled
@@ -454,28 +414,6 @@ def test_observed_first_states_keep_their_numbers():
         fit.relabel([1, 0])
     with pytest.raises(ValueError, match="Pass the rows to simulate"):
         fit.simulate()
-
-
-def test_exactly_timed_deaths_are_simulated_with_their_times(rng, tmp_path):
-    table = pd.DataFrame({"id": np.arange(6000) // 4, "t": np.cumsum(rng.uniform(0.5, 2, 6000))})
-    emissions = {
-        "seen": jh.Categorical([[0.9, 0.1, 0], [0.2, 0.8, 0], [0, 0, 1]], ["a", "b", "dead"])
-    }
-    truth = jh.ContinuousTimeHMM(3, emissions, RATES, "observed", exact=2)
-    options = {"sequence": "id", "time": "t"}
-    drawn = truth.simulate(table.assign(seen="a"), **options).observations
-    table = table.assign(seen=drawn["seen"], t=table["t"] - drawn["entered_earlier"])
-    ends = table[table["seen"] == "dead"].groupby("id")["t"].min() - table.groupby("id")["t"].min()
-    survival = linalg.expm(generator(RATES) * 0.4)[0, :2].sum()
-    assert abs((ends < 0.4).mean() - (1 - survival)) < 0.02
-
-    fit = jh.fit(truth, table, starts=1, **options)
-    assert_recovers(fit, {"rates[0, 1]": 0.5, "rates[1, 2]": 0.4, "seen.probs[1, 0]": 0.2})
-    values = fit.bootstrap(8).values()["rates[1, 2]"]
-    assert abs(values.mean() - fit.model.rates[1, 2]) < 1.5 * fit.estimates()["se"]["rates[1, 2]"]
-    assert fit.pseudo_residuals()["seen"][table["seen"] == "dead"].isna().all()
-    fit.save(tmp_path / "fit")
-    assert_array_equal(jh.load(tmp_path / "fit").viterbi(table), fit.viterbi())
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 Its coordinates are the first individual's, the second's and so on, and then the shared ones.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +21,12 @@ class Arrow(NamedTuple):
     def of_products(
         cls, times: Callable[[np.ndarray], np.ndarray], scales: np.ndarray, shape: tuple[int, int]
     ) -> "Arrow":
-        """From products with vectors of these scales, each of which serves all individuals."""
+        """From products with vectors of these scales, each of which serves all individuals.
+
+        `times` takes and gives them as rows.
+        """
         n_own, width = shape[0] * shape[1], shape[1]
-        products = np.array([times(scales * flags) for flags in _probes(shape, len(scales))]).T
+        products = times(scales * _probes(shape, len(scales))).T
         own = products[:n_own].reshape(*shape, products.shape[1])
         blocks = own[..., :width] / scales[:n_own].reshape(shape)[:, None]
         corner = products[n_own:, width:] / scales[n_own:]
@@ -87,16 +90,16 @@ class Root(NamedTuple):
         corner = self.shared[len(self.shared) - self.shared.shape[1] :]
         return np.log(self.blocks.diagonal(0, 1, 2)).sum() + np.log(corner.diagonal()).sum()
 
-    def axes(self) -> Iterator[np.ndarray]:
-        """Few vectors v over which vᵀ H v sums to the trace of R Rᵀ H, for any such arrow H."""
-        return map(self.times, _probes(self.blocks.shape[:2], len(self.shared)))
+    def axes(self) -> np.ndarray:
+        """Few rows v over which vᵀ H v sums to the trace of R Rᵀ H, for any such arrow H."""
+        return self.times(_probes(self.blocks.shape[:2], len(self.shared)).T).T
 
 
-def _probes(shape: tuple[int, ...], size: int) -> Iterator[np.ndarray]:
-    """1 at the same coordinate of every individual, or at one that is shared."""
+def _probes(shape: tuple[int, ...], size: int) -> np.ndarray:
+    """Rows with 1 at the same coordinate of every individual, or at one that is shared."""
     n_shared = size - shape[0] * shape[1]
     kinds = np.r_[np.tile(np.arange(shape[1]), shape[0]), shape[1] + np.arange(n_shared)]
-    return (1.0 * (kinds == kind) for kind in range(shape[1] + n_shared))
+    return 1.0 * (kinds == np.arange(shape[1] + n_shared)[:, None])
 
 
 def _split(x: np.ndarray, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

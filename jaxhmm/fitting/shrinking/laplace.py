@@ -4,8 +4,9 @@ Its gradient needs third derivatives. Those and the second come from central dif
 search's exact gradient, a small share of a standard error apart, so that no more is compiled.
 """
 
-import itertools
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -15,6 +16,7 @@ from jaxhmm.fitting.probing import measure_curvature
 from jaxhmm.fitting.problem import Problem
 from jaxhmm.fitting.shrinking.arrow import Arrow, Root
 from jaxhmm.fitting.shrinking.places import find_places
+from jaxhmm.fitting.stage import MOST_TEAMS
 from jaxhmm.host import replace
 from jaxhmm.optimizers.hosted import climb_from_host, on_host
 from jaxhmm.optimizers.objective import Evaluation, evaluate
@@ -68,20 +70,25 @@ class Laplace:
             return evaluate(self._likelihood, point)
 
     def _evaluate_each(self, points: np.ndarray) -> Evaluation:
-        each = [self._evaluate(point) for (point,) in points]
-        return jax.tree.map(lambda *x: np.stack(x)[:, None], *each)
+        """At points along any first axes. One gradient is too small for XLA to spread."""
+        flat = points.reshape(-1, points.shape[-1])
+        with ThreadPoolExecutor(min(MOST_TEAMS, os.cpu_count() or 1)) as threads:
+            each = list(threads.map(self._evaluate, flat))
+        return jax.tree.map(lambda *x: np.reshape(x, points.shape[:-1] + x[0].shape), *each)
 
-    def _either_side(self, point: np.ndarray, step: np.ndarray) -> list[np.ndarray]:
-        return [np.asarray(self._evaluate(x).gradient) for x in (point + step, point - step)]
+    def _either_side(self, point: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        if not steps.size:
+            return np.stack([steps, steps])
+        return np.asarray(self._evaluate_each(np.stack([point + steps, point - steps])).gradient)
 
-    def times(self, point: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """The information times a direction that is about a standard error long."""
-        ahead, behind = self._either_side(point, SECOND_STEP * direction)
+    def times(self, point: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """The information times a direction, or rows of them, about a standard error long."""
+        ahead, behind = self._either_side(point, SECOND_STEP * directions)
         return (behind - ahead) / (2 * SECOND_STEP)
 
     def embedded(self, inner: np.ndarray) -> np.ndarray:
-        whole = np.zeros(len(self.scales))
-        whole[self.places.inner] = inner
+        whole = np.zeros((*inner.shape[:-1], len(self.scales)))
+        whole[..., self.places.inner] = inner
         return whole
 
     def first_mode(self, point: np.ndarray) -> Mode | None:
@@ -111,7 +118,7 @@ class Laplace:
             return None
         point, at_point = summit.found
         information = Arrow.of_products(
-            lambda x: self.times(point, self.embedded(x))[inner],
+            lambda x: self.times(point, self.embedded(x))[:, inner],
             np.minimum(np.sqrt(guess.variances()), self.scales[inner]),
             self.places.shape,
         )
@@ -148,7 +155,7 @@ class Laplace:
             along = (gradient - precision * point[places.inner]) * axis
             return along[:n_own].reshape(places.shape).sum(1)
 
-        for axis in itertools.islice(mode.root.axes(), places.shape[1]):
+        for axis in mode.root.axes()[: places.shape[1]]:
             logs = cumulative_simpson([slopes(axis, x) for x in NODES], x=NODES, axis=0, initial=0)
             areas = np.exp(logs - logs[len(NODES) // 2]).sum(0) / np.exp(-(NODES**2) / 2).sum()
             total -= np.log(areas).sum()
@@ -158,10 +165,9 @@ class Laplace:
         """The log-integral over all inner coefficients, and its gradient as the mode follows."""
         places, point, root = self.places, mode.point, mode.root
         gradient, precision = np.asarray(mode.at_point.gradient), places.precision(mode.log_sds)
-        tilt = np.zeros(len(point))  # the gradient of the root's log-determinant
-        for axis in root.axes():
-            ahead, behind = self._either_side(point, THIRD_STEP * self.embedded(axis))
-            tilt += (ahead + behind - 2 * gradient) / (2 * THIRD_STEP**2)
+        ahead, behind = self._either_side(point, THIRD_STEP * self.embedded(root.axes()))
+        # The gradient of the root's log-determinant.
+        tilt = (ahead + behind - 2 * gradient).sum(0) / (2 * THIRD_STEP**2)
 
         # What the climb left undone enters to first order, and the tilt acts through the mode.
         left = gradient[places.inner] - precision * point[places.inner]

@@ -24,9 +24,8 @@ class Outer:
     def __init__(self, laplace: Laplace, first: Mode):
         self._laplace, self._first, self._best = laplace, first, (-np.inf, first)
         places, scales = laplace.places, laplace.scales
-        steps = (scales[k] * (np.arange(len(scales)) == k) for k in places.outer)
-        columns = np.reshape([laplace.times(first.point, x) for x in steps], (-1, len(scales))).T
-        columns = columns / scales[places.outer]
+        steps = scales * (places.outer[:, None] == np.arange(len(scales)))
+        columns = laplace.times(first.point, steps).T / scales[places.outer]
         self._follows = -first.root.solve(columns[places.inner])  # the mode, as the others move
 
         own, longest = columns[places.outer], laplace.longest_steps[places.outer]
