@@ -37,7 +37,9 @@ class Target(eqx.Module):
         centre, model = space.point(fit.model), fit.model
         information = observed_information(space, data, centre[: space.size], fit._penalty)
         data, ends = model.distinct(data, np.array([0, len(data.lengths)]))
-        datasets = Datasets(model.precomputed(data), ends, np.dtype(np.float64))
+        datasets = Datasets(
+            model.precomputed(data), ends, np.dtype(np.float64), has_networks=model.has_networks
+        )
 
         fitted = space.standardised(centre)
         known = space.standardised(information.diagonal()).parameters

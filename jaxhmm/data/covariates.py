@@ -135,3 +135,11 @@ def only_in(used: Any, values: Any) -> Any:
     """Zeros in the other rows, so that no function sees what those hold."""
     xp = namespace(used, values)
     return xp.where(to_rank(used, values.ndim), values, 0)
+
+
+def with_stand_in(column: Any, used: Any) -> Any:
+    """With a row that is used in the place of each that is not, so that no gradient meets a NaN."""
+    xp = namespace(column, used)
+    used = xp.broadcast_to(used, column.shape[: used.ndim])
+    first = column.reshape(-1, *column.shape[used.ndim :])[xp.argmax(used)]
+    return xp.where(to_rank(used, column.ndim), column, xp.where(used.any(), first, 1))

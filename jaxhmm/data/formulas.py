@@ -106,18 +106,21 @@ def parse(text: str) -> Formula:
 
 def _split(text: str, parsed: Any) -> tuple[list[Any], list[Any]]:
     """The terms that formulaic evaluates, and the smooths and random effects."""
-    plain, shrunk = [], {}
+    plain, shrunk = [], []
     for term in parsed:
         first = _expression(term.factors[0])
-        if len(term.factors) > 1 or not penalised.is_penalised(first):
+        if len(term.factors) == 1 and penalised.is_penalised(first):
+            shrunk.append(penalised.read_term(text, first))
+        else:
             plain.append(term)
-            continue
-        own = penalised.read_term(text, first)
-        if shrunk.setdefault(own.label, own) is not own:
-            raise ValueError(f"The formula {text!r} has {own.label} twice.")
-        if isinstance(own, penalised.SmoothTerm):
-            parse(own.argument)
-    return plain, list(shrunk.values())
+    lines = {f"s({term})" for term in plain}
+    for smooth in (own for own in shrunk if isinstance(own, penalised.SmoothTerm)):
+        parse(smooth.argument)
+        if smooth.period is None and smooth.label in lines:
+            raise ValueError(
+                f"In {text!r}, {smooth.label} has its own linear term. Drop the other."
+            )
+    return plain, penalised.told_apart(text, shrunk)
 
 
 def _expression(factor: Any) -> ast.expr:

@@ -55,6 +55,17 @@ def _smooth(text: str, call: ast.Call) -> SmoothTerm:
     return SmoothTerm(label, f"~ 0 + {code}", n_knots, options.get("period"))
 
 
+def told_apart(text: str, terms: list[Any]) -> list[SmoothTerm | GroupTerm]:
+    """Of several smooths of one covariate, as a trend and a season are, a cycle has its period."""
+    labels, named = [term.label for term in terms], {}
+    for term in terms:
+        if labels.count(term.label) > 1 and getattr(term, "period", None):
+            term = term._replace(label=f"{term.label[:-1]}, period={term.period:g})")
+        if named.setdefault(term.label, term) is not term:
+            raise ValueError(f"The formula {text!r} has {term.label} twice.")
+    return list(named.values())
+
+
 def quoted(expression: ast.expr) -> str:
     """As a formula's text, with backticks around the names that need them."""
     expression = copy.deepcopy(expression)

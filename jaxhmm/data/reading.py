@@ -53,10 +53,12 @@ def read_table(
     if options.get("missing_covariates") not in (None, *get_args(Filling)):
         raise ValueError(f"missing_covariates must be one of {get_args(Filling)}.")
     lengths, columns = options.get("lengths"), _columns(data)
+    if lengths is not None and np.ndim(lengths) > 1:
+        raise ValueError("lengths must be one number for each sequence. Of a mask, pass its sums.")
     if columns is not None:
         table = _from_columns(columns, lengths)
     elif isinstance(data, list | tuple) and data and _columns(data[0]) is not None:
-        table = _from_tables([_columns(part) or {} for part in data])
+        table = _from_tables([_columns(part) for part in data])
     else:
         table = _from_arrays(data, lengths, event_ndim)
     if 0 in table.shape:
@@ -143,7 +145,9 @@ def _from_columns(columns: Mapping[str, Any], lengths: Any) -> Table:
     return Table(columns, n_steps, check_lengths(lengths, batch[0] if batch else None, n_steps))
 
 
-def _from_tables(parts: list[Mapping[str, Any]]) -> Table:
+def _from_tables(parts: list[Any]) -> Table:
+    if any(part is None for part in parts):
+        raise TypeError("The data mix tables with arrays. Give a batch's lengths as lengths=.")
     lengths = np.array([_from_columns(part, None).n_steps for part in parts])
     shared = [name for name in parts[0] if all(name in part for part in parts)]
     columns = {name: _joined([part[name] for part in parts]) for name in shared}
@@ -186,7 +190,8 @@ def _padded(data: Any, lengths: Any, event_ndim: int | None) -> Table:
         raise ValueError(
             f"With lengths, the data must be a padded [B, T{', D' * (event_ndim or 0)}] array, but "
             f"have the shape {list(values.shape)}. If they are sequences end to end, as in "
-            "hmmlearn, pass np.split(data, np.cumsum(lengths)[:-1]) and no lengths."
+            "hmmlearn, pass np.split(data, np.cumsum(lengths)[:-1]) and no lengths. A vector in "
+            "each row needs a family such as jh.MultivariateNormal."
         )
     return _from_columns({VALUES: values}, lengths)
 

@@ -19,6 +19,7 @@ from jaxhmm.host import namespace, replace
 from jaxhmm.parameters import Param
 from jaxhmm.parameters.effects import Network
 from jaxhmm.parameters.links import REAL, Link
+from jaxhmm.precision import is_traced
 
 
 def _range(constraint: Any) -> tuple[float, float]:
@@ -124,6 +125,13 @@ class LogDensity(AbstractDistribution):
         scores = replace(scores, effects=(replace(scores.network, names=columns),))
         xp = namespace(rows)
         is_seen = table.any_in_row(~xp.isnan(rows))
+        if not is_traced((rows, table.lengths)) and not table.options.get("missing_covariates"):
+            is_partial = is_seen & table.any_in_row(xp.isnan(rows)) & table.is_real
+            if is_partial.any():
+                raise ValueError(
+                    f"LogDensity takes whole rows, but {table.first_place(is_partial)} is partly "
+                    'missing. Fill it in, or pass missing_covariates="skip_observation".'
+                )
         marks = xp.where(is_seen, 0, np.nan).astype(rows.dtype)
         return replace(self, parameters={"scores": scores}), marks
 

@@ -45,7 +45,8 @@ class AbstractMultivariate(AbstractDistribution):
         if x.shape != (*table.shape, length or x.shape[-1]):
             raise ValueError(
                 f"The data have {list(x.shape[len(table.shape) :])} values a row, but "
-                f"{type(self).__name__} takes {length or 'a vector'}."
+                f"{type(self).__name__} takes {length or 'a vector'}. "
+                "A padded batch needs lengths=."
             )
         return replace(self, columns=columns) if len(columns) > 1 else self, x
 

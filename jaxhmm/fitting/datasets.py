@@ -25,13 +25,15 @@ def bucket(size: Any, per_octave: int = 1) -> int:
     return max(1, -(-int(size) // step) * step)
 
 
-def _padded(rows: Any, n_rows: int, dtype: np.dtype, where: Any = None) -> Array:
+def _padded(rows: Any, n_rows: int, dtype: np.dtype, where: Any, repeats: bool) -> Array:
     """On the device. Padding that is never written takes no memory."""
     shape = (n_rows, *rows.shape[1:])
     room = np.zeros(math.prod(shape) + ALIGNMENT, dtype)
     start = -room.ctypes.data % ALIGNMENT // room.itemsize
     padded = room[start : start + math.prod(shape)].reshape(shape)
     padded[: len(rows)] = rows
+    if repeats:
+        padded[len(rows) :] = rows[0]
     return jax.device_put(padded, where, may_alias=True)
 
 
@@ -63,7 +65,7 @@ def _aligned(data: Sequences, dtype: np.dtype, mesh: Mesh) -> tuple[PyTree, PyTr
     check_rows(mesh.size * span)
 
     def rows(x: Any) -> Array:
-        runs = np.zeros((len(places), span, *x.shape[1:]), dtype)
+        runs = np.full((len(places), span, *x.shape[1:]), x[0], dtype)
         for run, (first, end) in zip(runs, itertools.pairwise(bounds), strict=True):
             run[: end - first] = x[first:end]
         return joined(runs.reshape(len(places) * span, *x.shape[1:]), 0)
@@ -103,8 +105,12 @@ class Datasets(eqx.Module):
         dtype: np.dtype,
         span: int = 1,
         mesh: Mesh | None = None,
+        has_networks: bool = False,
     ):
-        """Data set d is the packed sequences from `ends[d]` up to `ends[d + 1]`."""
+        """Data set d is the packed sequences from `ends[d]` up to `ends[d + 1]`.
+
+        Networks run on the padding too, so for them it repeats a real row.
+        """
         self.first_rows, self.mesh = data.row_bounds()[ends[:-1]].astype(np.int32), mesh
         if mesh is not None and (len(data.lengths) > 1 or spans_hosts(mesh)):
             self.rows, self.sequences, self.span, self.n_steps = _aligned(data, dtype, mesh)
@@ -118,7 +124,8 @@ class Datasets(eqx.Module):
         n_rows = self.span if len(ends) == 2 else bucket(self.first_rows[-1] + self.span)
         where = None if mesh is None else sharding(mesh, 0)
         self.rows = jax.tree.map(
-            lambda x: _padded(x, n_rows, dtype, where), (data.observations, data.covariates)
+            lambda x: _padded(x, n_rows, dtype, where, has_networks),
+            (data.observations, data.covariates),
         )
         self.sequences = _sequences(data, ends, bucket(np.diff(ends).max(), per_octave=4), dtype)
         # Among very many sequences, the padding of each costs more than a compilation.

@@ -19,7 +19,7 @@ from jaxhmm.fitting.shrinking.marginal import fit_marginal
 from jaxhmm.fitting.verdict import Verdicts
 from jaxhmm.kernels.meshes import Devices, as_mesh
 from jaxhmm.models import AbstractModel
-from jaxhmm.parameters.blocks import blocks_of
+from jaxhmm.parameters.blocks import blocks_of, without_levels
 
 Model = TypeVar("Model", bound=AbstractModel)
 
@@ -82,7 +82,7 @@ def _fit_table(model: AbstractModel, table: Table, settings: Settings) -> Fit:
         verdicts = Verdicts(problem, search(problem))
         return verdicts.fit(0, Rows(problem.copied_data(), table.without_columns()))
 
-    problem = Problem.of(model, table, settings)
+    problem = Problem.of(without_levels(model), table, settings)
     result = fit_marginal(problem, solve) if blocks_of(problem.model) else solve(problem)
     larger = result.model.enlarged(problem.data)
     if larger is None:

@@ -15,19 +15,28 @@ from jaxhmm.fitting.objective import Likelihood
 from jaxhmm.fitting.problem import Settings, read
 from jaxhmm.fitting.results.result import Fit
 from jaxhmm.fitting.search import METHODS, off_the_boundary, screening
-from jaxhmm.fitting.sources import Source, from_stream, from_windows, is_stream
+from jaxhmm.fitting.sources import EndlessError, Source, from_stream, from_windows, is_stream
 from jaxhmm.fitting.stage import progress_bar, ranking
 from jaxhmm.host import replace
 from jaxhmm.limits import check_count
 from jaxhmm.models import HMM, AbstractModel
 from jaxhmm.optimizers import stochastic
-from jaxhmm.optimizers.hosted import climb_from_host
+from jaxhmm.optimizers.hosted import Summit, climb_from_host
 from jaxhmm.optimizers.objective import Evaluation, Status, evaluate
 
+LONGEST_PASS = 1000  # batches, or ten for each step
+FEWEST_PASSES = 4  # that can show the rise to be levelling off
 CONVERGED = "Converged: on all the data, the log-likelihood can rise by about {rise:.2g}."
 SHORT = (
     "Not converged: on all the data, the log-likelihood can rise by {rise:.2g} or more. Take more "
     "steps, a falling learning rate or a longer buffer."
+)
+RISING = (
+    "Not known to have converged: on all the data, the log-likelihood had not stopped rising after "
+    "{passes} passes. Take more steps or more passes."
+)
+DIVERGED = (
+    "Not converged: on all the data, the log-likelihood is not finite. Lower the learning rate."
 )
 UNKNOWN = (
     "Not known to have converged: an iterator cannot be read again, so the log-likelihood of all "
@@ -91,7 +100,7 @@ def fit_minibatches(
     model: AbstractModel, data: Any, options: DataOptions, settings: Settings, method: Minibatch
 ) -> Fit:
     if is_stream(data):
-        source = from_stream(model, data, options, settings)
+        source = from_stream(model, data, options, settings, max(LONGEST_PASS, 10 * method.steps))
     else:
         table = read(model, data, options, packed=False)
         source = from_windows(
@@ -149,7 +158,7 @@ class _Training:
 
     def _batches(self, first: int) -> Iterator[stochastic.Batch]:
         settings, span = self.problem.settings, 1
-        key = jax.random.key(settings.seed) if self.problem.model.networks else None
+        key = jax.random.key(settings.seed) if self.problem.model.has_networks else None
         for step, batch in enumerate(self.source.batches(first), first):
             span = max(span, batch.n_rows)  # so that the shapes soon stop changing
             own = None if key is None else jax.random.fold_in(key, step)
@@ -170,7 +179,9 @@ class _Training:
                 bar.update,
             )
         if np.isnan(history).all():
-            raise ValueError("No batch has a finite log-likelihood. Check the values given.")
+            raise ValueError(
+                "No batch has a finite log-likelihood and gradient. Check the values given."
+            )
         return point, history
 
     def _check(self, point: np.ndarray) -> tuple[float, float, Status, str]:
@@ -192,12 +203,13 @@ class _Training:
 
         # Half a unit for each parameter is as far as the true values themselves fall short.
         allowed, longest = self.problem.n_params / 2, self.problem.likelihood.longest_step
-        end = climb_from_host(on_all, point, longest, 1e-4 * allowed, self.method.passes, allowed)
-        value = end.values[0]
-        rise = float(np.nanmax(end.values) - value + end.at_point.promise)
-        if rise < allowed:
-            return sum(counts), value, Status.CONVERGED, CONVERGED.format(rise=rise)
-        return sum(counts), value, Status.OUT_OF_EVALUATIONS, SHORT.format(rise=rise)
+        try:
+            end = climb_from_host(
+                on_all, point, longest, 1e-4 * allowed, self.method.passes, allowed
+            )
+        except EndlessError as error:
+            return 0, np.nan, Status.OUT_OF_EVALUATIONS, f"Not known to have converged. {error}"
+        return sum(counts), end.values[0], *_verdict(end, allowed)
 
     def conclude(self, point: np.ndarray, history: np.ndarray) -> Fit:
         problem, (n_observations, value, status, message) = self.problem, self._check(point)
@@ -226,3 +238,17 @@ class _Training:
             dict(self.source.options),
             penalty,
         )
+
+
+def _verdict(end: Summit, allowed: float) -> tuple[Status, str]:
+    """From where a few rounds of L-BFGS ended, and how far they may have risen."""
+    if not np.isfinite(end.values[0]) or end.status == Status.IMPOSSIBLE:
+        return Status.STALLED, DIVERGED
+    best = np.fmax.accumulate(end.values)
+    rise = best[-1] - best[0] + end.at_point.promise
+    if not rise < allowed:
+        return Status.OUT_OF_EVALUATIONS, SHORT.format(rise=rise)
+    is_level = len(best) >= FEWEST_PASSES and best[-1] - best[len(best) // 2] < allowed / 4
+    if end.status == Status.RUNNING and not is_level:
+        return Status.OUT_OF_EVALUATIONS, RISING.format(passes=len(best))
+    return Status.CONVERGED, CONVERGED.format(rise=rise)

@@ -57,7 +57,7 @@ def numbered(
     points: np.ndarray, given: Any, coordinates: Coordinates, penalty: Penalty | None
 ) -> np.ndarray:
     """Sort exchangeable states by their means. Match others to the given means, where allowed."""
-    if not isinstance(given, HMM) or given.networks or not given.process.can_reorder:
+    if not isinstance(given, HMM) or given.has_networks or not given.process.can_reorder:
         return points
     points, ranks = points.astype(np.float64), given_ranks(given)
     stack: Any = coordinates.model(points)

@@ -114,7 +114,7 @@ class Likelihood(AbstractObjective):
         # A gradient summed over n values cannot be brought closer to 0 than their rounding.
         tolerances = tolerance + sum(counts) * (16 * float(np.finfo(dtype).eps)) ** 2
         model = cast_to(np.float64, self.coordinates.template)
-        datasets = Datasets(model.precomputed(data), ends, dtype, span, mesh)
+        datasets = Datasets(model.precomputed(data), ends, dtype, span, mesh, model.has_networks)
         shares, tolerances, weight = cast_to(dtype, (shares, tolerances, np.array(float(share))))
         return replace(
             self, data=datasets, observed_shares=shares, tolerance=tolerances, outside_weight=weight

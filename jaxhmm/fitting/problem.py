@@ -160,7 +160,7 @@ class Problem:
         """`[starts, datasets, coefficients]`"""
         init, seeds = self.settings.init, [self.model]
         # Networks keep their weights in every start, and very many states cannot be guessed.
-        is_alone = self.model.networks or (
+        is_alone = self.model.has_networks or (
             isinstance(self.model, HMM) and self.model.n_states > MOST_SORTED_STATES
         )
         count = self.settings.starts or (1 if is_alone else DEFAULT_STARTS)

@@ -21,6 +21,10 @@ LONGEST_WHOLE = 2048  # rows; by default a longer sequence is cut into windows
 PASS_ROWS, PASS_BUFFER = 2**20, 2**15
 
 
+class EndlessError(ValueError):
+    """The batches may repeat for ever, so that there is no pass over all of them."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Source:
     problem: Problem
@@ -34,6 +38,8 @@ class Source:
 
 
 def is_stream(data: Any) -> bool:
+    if isinstance(data, list | tuple) and data and _is_padded_with_lengths(data[0]):
+        return True
     is_whole = isinstance(data, list | tuple | Mapping | str | bytes) or hasattr(data, "shape")
     return not is_whole and not is_frame(data) and (callable(data) or isinstance(data, Iterable))
 
@@ -80,15 +86,15 @@ def from_windows(
 
 
 def _is_padded_with_lengths(batch: Any) -> bool:
-    if not isinstance(batch, tuple) or len(batch) != 2:
+    if not isinstance(batch, list | tuple) or len(batch) != 2:
         return False
-    padded, lengths = batch[0], np.asarray(batch[1])
+    padded, lengths = batch
     is_padded = isinstance(padded, Mapping) or np.ndim(padded) > 1
-    return is_padded and lengths.ndim == 1 and lengths.dtype.kind in "iu"
+    return is_padded and np.ndim(lengths) == 1 and np.asarray(lengths).dtype.kind in "iu"
 
 
 def from_stream(
-    model: AbstractModel, data: Any, options: DataOptions, settings: Settings
+    model: AbstractModel, data: Any, options: DataOptions, settings: Settings, most_batches: int
 ) -> Source:
     def table(batch: Any) -> Table:
         if _is_padded_with_lengths(batch):
@@ -123,5 +129,12 @@ def from_stream(
             itertools.islice(itertools.chain(head, running, later_epochs()), first, None)
         )
 
-    everything = None if is_one_shot else lambda: encoded(epoch())
-    return Source(problem, batches, everything, None, first.without_columns().options)
+    def everything() -> Iterator[Sequences]:
+        batches = epoch()
+        yield from encoded(itertools.islice(batches, most_batches))
+        for _ in batches:
+            raise EndlessError(f"The data do not end after {most_batches:,} batches.")
+
+    return Source(
+        problem, batches, None if is_one_shot else everything, None, first.without_columns().options
+    )

@@ -162,7 +162,7 @@ class Stage:
     def _lanes(self, n_tasks: int, work: int) -> int:
         """On each device: enough to fill its vector registers, but so few that they seldom idle."""
         datasets = self.likelihood.datasets
-        if datasets.mesh is not None or self.problem.model.networks:
+        if datasets.mesh is not None or self.problem.model.has_networks:
             return 1
         if not self._is_on_cpu:  # lanes of several sequences each would run one after another
             most = min(MOST_ACCELERATED_LANES, ACCELERATED_WORK // bucket(work))

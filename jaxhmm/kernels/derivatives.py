@@ -109,4 +109,8 @@ def _along(total: bool, lengths: Array | None, gradient: list[Array], tangent: C
 def log_likelihood(chain: Chain, schedule: Schedule, total: bool = False) -> Float[Array, "*batch"]:
     """The log-likelihood of each sequence, or the total of a batch."""
     total = total and chain.batch is not None
-    return (_log_likelihood if is_traced(chain) else _value)(total, schedule, chain)
+    value = (_log_likelihood if is_traced(chain) else _value)(total, schedule, chain)
+    if chain.lengths is None or not is_traced(chain.lengths):  # then they have been checked
+        return value
+    is_valid = (chain.lengths >= 0) & (chain.lengths <= chain.n_steps)
+    return jnp.where(is_valid.all() if total else is_valid, value, jnp.nan)

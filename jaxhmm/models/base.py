@@ -55,7 +55,7 @@ class StreamTails(NamedTuple):
 class AbstractModel(eqx.Module):
     """The methods take data in any form, and the keywords of `jh.DataOptions`.
 
-    A `key` switches on the dropout of any networks in the model.
+    Where one takes a `key`, that switches on the dropout of any networks in the model.
     """
 
     n_states: eqx.AbstractVar[int]
@@ -294,7 +294,9 @@ class AbstractModel(eqx.Module):
         table = self.read(data, options).on_host().packed()
         model, sequences = self.encode_unobserved(table)
         many = simulation.copies(sequences.in_float64(), count)
-        states, columns = in_precision_of(np.zeros(0), _simulate, model, many, seed)
+        states, columns = in_precision_of(
+            np.zeros(0), _simulate, model, many, check_count("seed", seed, 0)
+        )
         restore = functools.partial(simulation.observed_by_replicate, table, count=replicates)
         columns = {name: restore(x, fill=0) for name, x in columns.items()}
         states = simulation.by_replicate(table, np.array(states), replicates, NO_STATE)
@@ -335,6 +337,10 @@ class AbstractModel(eqx.Module):
     def networks(self) -> dict[str, Any]:
         """The Equinox modules in the model, by the name of the parameter that each computes."""
         return {name: p.network.module for name, p in self.parameters.items() if p.network}
+
+    @property
+    def has_networks(self) -> bool:
+        return any(parameter.network for parameter in parameters_of(self))
 
     @property
     def coefficients(self) -> dict[str, Any]:

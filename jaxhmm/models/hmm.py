@@ -194,6 +194,8 @@ class HMM(AbstractModel):
 
     def encode_unobserved(self, table: Table) -> tuple[Self, Sequences]:
         self.streams.for_engine()  # raises if a value is lacking
+        if any(family.event_ndim is None for family in self.streams.families):
+            raise ValueError("A LogDensity only scores rows, so its model cannot be simulated.")
         varying = [parameter for parameter in parameters_of(self.streams) if parameter.effects]
         spare = self._spare_columns(table)
         table, own_lags = lags.for_simulation(table, self.streams, self.process, spare)

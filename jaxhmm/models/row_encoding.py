@@ -101,18 +101,12 @@ class RowEncoder:
             for name, column in self.columns[part].items():
                 covariates.check_present(self.table, name, column, used[part])
             own = self.columns[part] | (self.observed if part == DENSITY else {})
-            filled = {name: _with_stand_in(column, used[part]) for name, column in own.items()}
+            filled = {
+                name: covariates.with_stand_in(column, used[part]) for name, column in own.items()
+            }
             rows[part] = filled, {name: encoded[name] for name in need.varying}
 
         dtype = np.result_type(*(x.dtype for x in self.observed.values()))
         marks = namespace(used[DENSITY]).where(used[DENSITY], 0, np.nan)
         marks = marks.astype(jnp.promote_types(dtype, np.float32), copy=False)
         return Encoded(tuple(parameters.values()), marks, rows)
-
-
-def _with_stand_in(column: Any, used: Any) -> Any:
-    """With a row that is used in the place of each that is not, so that no gradient meets a NaN."""
-    xp = namespace(column, used)
-    used = xp.broadcast_to(used, column.shape[: used.ndim])
-    first = column.reshape(-1, *column.shape[used.ndim :])[xp.argmax(used)]
-    return xp.where(to_rank(used, column.ndim), column, xp.where(used.any(), first, 1))

@@ -11,8 +11,8 @@ from jaxtyping import PyTree
 from jaxhmm.host import replace
 from jaxhmm.parameters import names
 from jaxhmm.parameters.parameter import Parameter
-from jaxhmm.parameters.shrinkage import RandomEffect, Shrinkage
-from jaxhmm.parameters.trees import Model, is_shrinkage, parameters_of
+from jaxhmm.parameters.shrinkage import RandomEffect, Shrinkage, shrunk_effect
+from jaxhmm.parameters.trees import Model, is_shrinkage, map_parameters, parameters_of
 
 
 class Block(NamedTuple):
@@ -78,6 +78,16 @@ def effective_df(tree: PyTree, states: names.Names) -> dict[str, float]:
             values = block.shrinkage.freedom + np.sum(block.shrinkage.stiffness == 0)
             freedom.update(zip(block.labels(states), values.tolist(), strict=True))
     return freedom
+
+
+def without_levels(tree: Model) -> Model:
+    """With its random effects as they were before any data, so that they learn other levels."""
+
+    def forget(effect: Any) -> Any:
+        is_random = isinstance(effect, RandomEffect)
+        return shrunk_effect(effect.term, effect.layout) if is_random else effect
+
+    return map_parameters(lambda p: replace(p, effects=tuple(map(forget, p.effects))), tree)
 
 
 def log_sds_of(tree: PyTree) -> np.ndarray:

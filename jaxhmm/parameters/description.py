@@ -84,6 +84,8 @@ def param(
     mask = np.asarray(fixed)
     if mask.dtype != bool:
         raise TypeError(f"fixed must be True, False or a mask of them, not {fixed!r}.")
+    if mask.any() and isinstance(inner.source, Network):
+        raise ValueError("To hold a network's weights, give a function: lambda x: module(x).")
     if mask.any() and inner.value is None:
         raise ValueError("A fixed parameter needs a value.")
     formulas: Any = (

@@ -257,23 +257,24 @@ class Network(AbstractEffect):
     @property
     def module(self) -> Any:
         pairs = zip(self.arrays, self.others, strict=True)
-        return jax.tree.unflatten(self.structure, [x if x is not None else y for x, y in pairs])
+        return self.structure.unflatten([y if x is None else jnp.asarray(x) for x, y in pairs])
 
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.names
+
+    def encode(self, table: Table, read: Read, used: Any, link: Link) -> tuple[Self, Any]:
+        """Zeros will not do in the other rows, as a module may be singular there."""
+        return self, covariates.with_stand_in(super().encode(table, read, used, link)[1], used)
 
     @functools.partial(jax.jit, static_argnums=(2, 3))
     def rows(self, encoded: Any, n_axes: int, dtype: Any, key: PRNGKeyArray | None) -> Learned:  # pyright: ignore[reportIncompatibleMethodOverride]
         network, flat = cast_to(dtype, (self, encoded.reshape(-1, *encoded.shape[n_axes:])))
         is_missing = jnp.isnan(flat)
         module, inputs = network.module, jnp.where(is_missing, 0, flat)
-        if key is None or not _takes_key(module):
-            outputs = jax.vmap(eqx.nn.inference_mode(module) if key is None else module)(inputs)
-        else:
-            outputs = jax.vmap(lambda x, key: module(x, key=key))(
-                inputs, jax.random.split(key, len(flat))
-            )
+        module = eqx.nn.inference_mode(module) if key is None else module
+        keys = None if key is None else jax.random.split(key, len(flat))
+        outputs = jax.vmap(module)(inputs, **({"key": keys} if _takes_key(module) else {}))
         # Only traced data can still lack an input here, and then the answer is unknown.
         is_unknown = is_missing.reshape(len(flat), -1).any(1, keepdims=True)
         outputs = jnp.where(is_unknown, jnp.nan, outputs.reshape(len(flat), -1))

@@ -1,13 +1,14 @@
 """A parameter inside the engine, where arrays have a last axis of lanes."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 from jaxtyping import Array
 
 from jaxhmm.host import STATIC, namespace, to_rank
-from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Learned
+from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Learned, Network
 from jaxhmm.parameters.spec import Spec
 
 
@@ -44,6 +45,11 @@ class Predictor:
             own = own.values if isinstance(own, Learned) else own
             own = own if used is None else namespace(own).where(used[:, None], own, 0)
             is_whole = not issubclass(effect, AbstractSlopes)
+            if effect is Network and own.shape[1] != math.prod(eta.shape[1:-1]):
+                raise ValueError(
+                    f"{self.spec.name} has the shape {list(eta.shape[1:-1])}, so its network must "
+                    f"give {math.prod(eta.shape[1:-1])} values a row, not {own.shape[1]}."
+                )
             if is_whole and self.spec.link.event_ndim and own.shape[1] % eta.shape[-2]:
                 raise ValueError(
                     f"{self.spec.name} needs {eta.shape[-2]} values a row, not {own.shape[1]}."

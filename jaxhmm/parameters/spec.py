@@ -13,7 +13,7 @@ from jaxhmm.parameters.description import Entry, Rules
 from jaxhmm.parameters.effects import AbstractEffect, Attraction, Regression
 from jaxhmm.parameters.layout import Kind, Layout, references
 from jaxhmm.parameters.links import ANGLE, SIMPLEX, Covariance, Link, log, log_softmax
-from jaxhmm.parameters.shrinkage import shrunk_effect
+from jaxhmm.parameters.shrinkage import AbstractShrunk, shrunk_effect
 from jaxhmm.precision import is_traced
 
 SUM_TOLERANCE = 1e-5  # admits probabilities rounded to float32 or to six decimals
@@ -151,6 +151,11 @@ class Spec:
                 kinds[reached] = Kind.ZERO
         if self.rules.directions:
             effects.append(Attraction(None, layout(kinds >= 0, 0), self.rules.directions))
+        if self.rules.prior and effects and all(isinstance(x, AbstractShrunk) for x in effects):
+            raise ValueError(
+                f"{self.name} has a formula, so its prior is of the plain slopes, but there are "
+                "none. A prior reaches neither the intercept nor s(...) or re(...)."
+            )
         if self.rules.increasing and (kinds != Kind.FREE).any():
             raise ValueError(f"{self.name} is increasing, so every entry needs a free intercept.")
         own = layout(kinds == Kind.FREE, kinds)

@@ -1,5 +1,7 @@
 """Random effects and smooths, against closed forms, quadrature and known truths."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -287,3 +289,29 @@ def test_saving_keeps_curves_effects_and_errors(short_records, tmp_path):
     assert repr(loaded) == repr(fit)
     assert loaded.score(table) == fit.score(table)
     pd.testing.assert_frame_equal(loaded.random_effects(), fit.random_effects())
+
+
+def test_a_fitted_model_learns_the_levels_of_other_data(rng):
+    ids = np.arange(200) // 10
+    table = pd.DataFrame({"id": ids, "y": rng.normal(2 * rng.normal(size=20)[ids], 0.5)})
+    model, options = jh.HMM(1, {"y": jh.Normal("~ re(id)")}), {"sequence": "id", "starts": 1}
+    first = jh.fit(model, table[:100], **options)
+    again, fresh = (jh.fit(own, table[100:], **options) for own in (first.model, model))
+    assert again.log_likelihood == pytest.approx(fresh.log_likelihood, abs=1e-4)
+
+    failed = dataclasses.replace(again, log_likelihood=np.nan, converged=False)
+    assert jh.compare([failed, fresh])["weight"].to_dict() == {0: 0, 1: 1}
+
+
+def test_a_trend_and_a_season_of_one_column():
+    table = {"t": np.arange(40.0), "y": np.sin(np.arange(40))}
+    model = jh.HMM(1, {"y": jh.Normal("~ s(t, k=3) + s(t, k=3, period=12)")})
+    terms = {name.split(": ")[-1] for name in jh.initialize(model, table).coefficients}
+    assert {"s(t)[1]", "s(t, period=12)[1]"} <= terms
+
+
+def test_terms_that_would_be_ignored_or_counted_twice_are_refused():
+    with pytest.raises(ValueError, match="its own linear term"):
+        jh.Normal("~ x + s(x)")
+    with pytest.raises(ValueError, match="A prior reaches neither"):
+        jh.HMM(1, jh.Normal(jh.param("~ re(id)", prior=jh.Normal(0, 1))))

@@ -1,6 +1,7 @@
 """EM, minibatches, priors, weights, nesting and checkpoints, against L-BFGS and SciPy."""
 
 import dataclasses
+import itertools
 import re
 
 import jax.numpy as jnp
@@ -229,3 +230,16 @@ class TestMinibatches:
 def test_refusals_name_the_cause(model, data, options, message):
     with pytest.raises((ValueError, TypeError), match=re.escape(message)):
         jh.fit(model, data, **options)
+
+
+def test_batches_that_cannot_show_convergence_do_not_claim_it(rng):
+    model = jh.HMM(2, jh.Normal([0, 3], 1), [[0.9, 0.1], [0.1, 0.9]], jh.fixed([0.5, 0.5]))
+    pair = [model.simulate(50, replicates=4).observations, np.array([50, 40, 30, 50])]
+    still = jh.Minibatch(optax.sgd(0.0), steps=2, passes=1)
+    best = jh.fit(model, pair[0], lengths=pair[1], starts=1).model
+    near = best.with_coefficients({"mean[0]": best.coefficients["mean[0]"] + 0.05})
+    with pytest.warns(RuntimeWarning, match="had not stopped rising after 1 passes"):
+        jh.fit(near, [pair], method=still, starts=1)
+    with pytest.warns(RuntimeWarning, match="do not end after 1,000 batches"):
+        fit = jh.fit(near, lambda: itertools.repeat(pair), method=still, starts=1)
+    assert np.isnan(fit.log_likelihood)

@@ -94,3 +94,47 @@ def test_a_linear_network_fits_as_the_formula_does(rng, method):
     assert_allclose(
         fit.log_likelihood, formula.log_likelihood, rtol=0, atol=1e-5 if method == "lbfgs" else 0.1
     )
+
+
+class Direction(eqx.Module):
+    linear: eqx.nn.Linear
+
+    def __call__(self, x):
+        return self.linear(x / jnp.linalg.norm(x))
+
+
+def test_a_module_that_is_singular_at_zero_sees_only_real_rows(rng):
+    moves = jh.network(Direction(eqx.nn.Linear(2, 4, key=KEY)), "u")
+    data = {"y": rng.normal(3 * (np.arange(100) // 10 % 2)), "u": rng.normal(size=(100, 2))}
+    fit = jh.fit(jh.HMM(2, {"y": jh.Normal()}, moves), data)
+    assert fit.converged
+    assert isinstance(fit.model.networks["transition"].linear.weight, jax.Array)
+
+
+@pytest.mark.parametrize(
+    ("emissions", "transition", "message"),
+    [
+        (jh.Normal(0, 1), jh.network(lambda u: u * jnp.ones(2), "u"), "give 4 values a row, not 2"),
+        (jh.Normal(jh.network(jnp.sin, "u"), 1), np.eye(2), "give 2 values a row, not 1"),
+        (jh.LogDensity(jnp.sum), np.eye(2), "give 2 values a row, not 1"),
+        (jh.LogDensity(jnp.sin, ["y", "gap"]), np.eye(2), "row 1 is partly missing"),
+    ],
+)
+def test_refusals(emissions, transition, message):
+    data = {"y": np.ones(3), "u": np.ones(3), "gap": [0, np.nan, 0]}
+    with pytest.raises(ValueError, match=message):
+        jh.HMM(2, {"y": emissions}, transition, [0.5, 0.5]).log_likelihood(data)
+
+
+def test_a_function_has_no_weights_to_train():
+    module = eqx.nn.Linear(1, 4, key=KEY)
+    with pytest.raises(ValueError, match="give a function"):
+        jh.fixed(jh.network(module, "u"))
+    model = jh.HMM(2, {"y": jh.Normal()}, jh.network(lambda x: module(x), "u"))
+    assert not jax.tree.leaves(jh.partition(model)[0].process.transition)
+
+
+def test_traced_lengths_out_of_range_give_nan():
+    model = jh.HMM(2, jh.Normal(0, 1), np.eye(2), [0.5, 0.5])
+    each = jax.jit(lambda n: model.log_likelihood(jnp.zeros((3, 4)), lengths=n))
+    assert_allclose(each(jnp.array([5, -1, 2])), [np.nan, np.nan, -np.log(2 * np.pi)], rtol=1e-6)

@@ -212,3 +212,12 @@ def test_what_cannot_be_drawn_is_named(fit, ax, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[plot\]"'):
         fit.plot.starts()
+
+
+@pytest.mark.parametrize("column", ["x", "lag(x)"])
+def test_a_lags_effect_is_drawn_at_its_own_values(rng, column):
+    x = rng.normal(size=50)
+    data = {"t": np.arange(50), "x": x, "y": rng.normal(2 * np.roll(x, 1), 0.01)}
+    fit = jh.fit(jh.HMM(1, {"y": jh.Normal("~ lag(x)")}), data, time="t", starts=1)
+    ax = fit.plot.effect("y.mean", {column: [6.0, 0, 3]}, ax=Figure().subplots())
+    assert_allclose(ax.lines[0].get_ydata(), [0, 6, 12], atol=0.05)

@@ -147,7 +147,7 @@ class Joint(AbstractModel):
             units = [getattr(part, "time_unit", 1) for part in parts]
             if not inputs & {"Time", "Cohort"} or None in origins:
                 continue
-            if origins[0] != origins[1] or not np.isclose(*units):
+            if origins[0] != origins[1] or not np.isclose(units[0], units[1]):
                 raise ValueError(
                     f"{pair[0]!r} and {pair[1]!r} are shared, but count time from {origins[0]!r} "
                     f"and from {origins[1]!r}, in steps of {units[0]:g} and of {units[1]:g}. Let "

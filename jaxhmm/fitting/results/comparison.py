@@ -57,7 +57,7 @@ def compare(
     rows = [{column: getattr(fit, column) for column in columns} for fit in named.values()]
     table = pd.DataFrame(rows, pd.Index(list(named)))
     table["difference"] = table[by] - table[by].min()
-    table["weight"] = special().softmax(-table["difference"].to_numpy() / 2)
+    table["weight"] = special().softmax(-table["difference"].fillna(np.inf).to_numpy() / 2)
     if held_out is not None or options:
         table["held_out"] = [fit.score(held_out, **options) for fit in named.values()]
     table["converged"] = [fit.converged for fit in named.values()]

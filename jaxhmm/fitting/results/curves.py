@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxhmm.data import read_table
+from jaxhmm.data import Table, read_table
+from jaxhmm.data.covariates import name_lags, split_lag
 from jaxhmm.fitting.results.intervals import Band
 from jaxhmm.models import AbstractModel
 from jaxhmm.plot import style
@@ -25,6 +26,14 @@ def as_table(covariates: Any) -> Any:
     if not any(map(np.ndim, covariates.values())):
         raise ValueError("One covariate must have several values, such as np.linspace(0, 1).")
     return pd.DataFrame(dict(covariates))
+
+
+def with_lags(model: AbstractModel, covariates: Any) -> dict[str, Any]:
+    """The rows are points on an axis and no series, so a lag has its column's own value."""
+    given = read_table(covariates, {"sequence": None}).columns
+    columns = {name_lags(str(name)).strip("`"): x for name, x in given.items()}
+    sources = {name: split_lag(Table(columns, 0), name)[0] for name in model.inputs}
+    return columns | {name: columns[own] for name, own in sources.items() if own in columns}
 
 
 def x_axis(covariates: Any, along: str | None) -> tuple[str, Any]:

@@ -200,7 +200,8 @@ class Pictures:
         """
         covariates = curves.as_table(covariates)
         along, x = curves.x_axis(covariates, along)
-        band = self.fit.predict(name, covariates, level=level, sequence=None)
+        rows = curves.with_lags(self.fit.model, covariates)
+        band = self.fit.predict(name, rows, level=level, sequence=None, time=None, interval=None)
         ax = effects.bands(x, curves.of_entries(self.fit.model, name, band, entries), ax)
         return style.label_axes(ax, along, name)
 
@@ -208,6 +209,7 @@ class Pictures:
         """How far below the reported maximum each start ended, and how."""
         fit = self.fit
         best = fit.log_likelihood + fit.log_prior
+        best = fit.start_log_likelihoods.max() if np.isnan(best) and fit.n_starts else best
         return start_values(fit.start_log_likelihoods, fit.start_endings, best, ax)
 
     def _residuals(

@@ -399,7 +399,8 @@ class Fit:
             raise TypeError(f"{', '.join(options)} would describe other data, but none were given.")
         if self._rows is None:
             raise ValueError(
-                "This fit holds no data. Pass some, or save it with include_data=True."
+                "This fit holds no data: it was fitted to batches or on several hosts, or saved "
+                "without include_data=True. Pass the data, where the method takes any."
             )
         sequences, table = self._rows
         if sequences.offsets is None:  # a fit on minibatches leaves the data where they are
