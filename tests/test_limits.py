@@ -53,6 +53,10 @@ CASES = {
     "1,000,001 columns for .* 5,000": with_formula("~ bs(x, df=1000000)"),
     "1000000 knots.* 100": with_formula("~ s(x, k=1000000)"),
     "200,000 labels.* 100,000": lambda: jh.fit(jh.HMM(2, jh.Categorical()), np.arange(200_000)),
+    "7,200,000,000 entries of cov.* 67,108,864": lambda: jh.fit(
+        jh.HMM(2, jh.MultivariateNormal()), np.ones((3, 60_000))
+    ),
+    "100,000,000,000 simulated rows": lambda: ecology.JollySeber().simulate(10**11),
     "10,000,000,000 starts.* 1,000,000": lambda: jh.fit(KNOWN, [0, 1], starts=10**10),
     "10,000,000,000 simulated rows.* 268,435,456": lambda: KNOWN.simulate(10**10),
     "1,000,000,000 simulated rows": lambda: KNOWN.simulate(1000, replicates=10**6),

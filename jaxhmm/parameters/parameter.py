@@ -15,6 +15,7 @@ from jaxtyping import PRNGKeyArray
 
 from jaxhmm.data import Table, covariates
 from jaxhmm.host import namespace, replace
+from jaxhmm.limits import check_size
 from jaxhmm.parameters.description import as_param
 from jaxhmm.parameters.effects import AbstractEffect, AbstractSlopes, Column, Network, Read
 from jaxhmm.parameters.layout import Kind, Layout
@@ -30,6 +31,7 @@ from jaxhmm.parameters.shrinkage import AbstractShrunk, Shrinkage
 from jaxhmm.parameters.spec import SUM_TOLERANCE, Spec
 from jaxhmm.precision import as_array, float_dtype, is_traced
 
+MOST_ENTRIES = 2**26
 Key = PRNGKeyArray | None
 
 
@@ -74,6 +76,7 @@ class Parameter(eqx.Module):
             )
         if self.spec.layout is not None:
             return self
+        check_size(f"entries of {self.name}, shaped {list(shape)}", math.prod(shape), MOST_ENTRIES)
         eta = None if own is None else namespace(own).broadcast_to(own, shape)
         spec, effects = self.spec.laid_out(shape, eta, bool(self.effects), state_names)
         new = replace(self, held=None, effects=self.effects + effects, spec=spec)

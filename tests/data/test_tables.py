@@ -190,3 +190,10 @@ def test_what_is_ambiguous_is_asked():
         jh.HMM(2, jh.Normal()).prepare(CLEAN, sequence="ID")
     with pytest.raises(ValueError, match="Column 'temp' has 'n/a' at row 3"):
         BLANK.prepare(changed(3, temp="n/a"), sequence="ID")
+
+
+def test_many_rows_with_few_text_ids_are_read_alike_from_polars(rng):
+    columns = {"id": rng.choice(["b", " a", "01", "é"], 200).tolist(), "x": rng.normal(size=200)}
+    model = jh.HMM(2, jh.Normal([0, 1], 1), [[0.9, 0.1], [0.2, 0.8]], [0.5, 0.5])
+    ours, plain = (model.smooth(x, sequence="id").probs for x in (pl.DataFrame(columns), columns))
+    assert_array_equal(ours, plain)
