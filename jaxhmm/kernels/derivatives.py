@@ -20,7 +20,7 @@ from jaxhmm.kernels.gradient import Gradient
 from jaxhmm.kernels.jobs import LogLikelihood
 from jaxhmm.kernels.memory import check_fits
 from jaxhmm.kernels.plan import Schedule, differentiable_plan
-from jaxhmm.kernels.solve import AbstractJob, attempt, solve
+from jaxhmm.kernels.solve import AbstractJob, attempt, result_shapes, solve
 from jaxhmm.precision import is_traced
 
 
@@ -40,7 +40,7 @@ def _(job: AbstractJob, _: Schedule, primals: tuple[Chain], tangents: tuple[Chai
     (chain,), perturbed = primals, _perturbed(tangents[0])
     free, fixed = eqx.partition(chain, perturbed)
     plan, safest = differentiable_plan(chain), job.arithmetics[-1]
-    check_fits(chain, plan, lambda: attempt.eval_shape(job, plan, safest, chain))
+    check_fits(chain, plan, lambda: result_shapes(job, plan, safest, chain))
     return jax.jvp(
         lambda free: attempt(job, plan, safest, eqx.combine(free, fixed)).result,
         (free,),

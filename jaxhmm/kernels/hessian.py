@@ -19,6 +19,7 @@ from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.derivatives import along, gradient_job
 from jaxhmm.kernels.meshes import OnOneDevice
 from jaxhmm.kernels.plan import tangent_plan
+from jaxhmm.kernels.platforms import with_wide_vectors
 from jaxhmm.kernels.solve import attempt
 
 Build = Callable[[Array, PyTree], tuple[Chain, Any]]
@@ -69,7 +70,7 @@ def _with_largest_tangent(gaps: Array) -> Array:
 _with_largest_tangent.defjvps(lambda tangents, _, __: jnp.abs(tangents).max())
 
 
-@eqx.filter_jit
+@with_wide_vectors(eqx.filter_jit)
 def _columns(
     build: Build, route: _Route, point: Array, arguments: PyTree, directions: Any
 ) -> _Columns:

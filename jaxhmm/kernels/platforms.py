@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.extend.core import Primitive, get_opaque_trace_state, jaxpr_as_fun
 from jax.interpreters import mlir
 from jaxtyping import Array, PyTree
 
@@ -38,6 +38,7 @@ class Budget(NamedTuple):
         return self._replace(**{name: getattr(self, name) // copies for name in names})
 
 
+WIDE = {"xla_cpu_prefer_vector_width": 512}
 CPU = Budget(True, 2**10, 64, 256, block=2**18, shortest_chunk=512, storage=2**25)
 # An accelerator waits for each iteration of a loop, so lanes are as many as its memory serves in
 # about that time. These sizes are reasoned, not tuned: benchmarks/gpu.py sweeps them.
@@ -68,6 +69,28 @@ def expected_budget(inputs: PyTree = None) -> Budget:
             return budget_of(next(iter(x.devices())).platform)
     default: Any = jax.config.jax_default_device or jax.default_backend()  # pyright: ignore[reportAttributeAccessIssue]
     return budget_of(getattr(default, "platform", default))
+
+
+def with_wide_vectors(jit: Callable[..., Any] = jax.jit, **options: Any) -> Callable[..., Any]:
+    """A `jit` that lets XLA fill a CPU's AVX-512 registers, of which it uses half by default.
+
+    Only an outermost `jit` can ask for that, so inside the caller's it is a plain one.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        plain, wide = jit(function, **options), jit(function, compiler_options=WIDE, **options)
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            state = get_opaque_trace_state()
+            with jax.core.eval_context():
+                is_outermost = state == get_opaque_trace_state()
+            can_widen = is_outermost and jax.default_backend() == "cpu"
+            return (wide if can_widen else plain)(*arguments, **keywords)
+
+        return call
+
+    return decorate
 
 
 def for_platform(function: Callable[[Budget, Any], PyTree], inputs: PyTree) -> PyTree:

@@ -20,7 +20,13 @@ from jaxhmm.kernels.chain import Chain, Term
 from jaxhmm.kernels.memory import check_fits
 from jaxhmm.kernels.meshes import OnOneDevice, Sharded, freely_sharded
 from jaxhmm.kernels.plan import Plan, Plans, Schedule, make_plans, plans_in_time
-from jaxhmm.kernels.platforms import Budget, budget_of, expected_budget, for_platform
+from jaxhmm.kernels.platforms import (
+    Budget,
+    budget_of,
+    expected_budget,
+    for_platform,
+    with_wide_vectors,
+)
 from jaxhmm.precision import is_traced
 
 
@@ -56,13 +62,19 @@ class Attempt(NamedTuple):
     gaps: list[Array]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@with_wide_vectors(static_argnums=(0, 1, 2))
 def attempt(job: AbstractJob, plan: Plan, arithmetic: AbstractArithmetic, chain: Chain) -> Attempt:
     result, log_likelihood, settled, gaps = job(chain.cast(), plan, arithmetic)
     if chain.batch is None:
         result = jax.tree.map(lambda x: x[0], result)
     in_doubt = jnp.isnan(log_likelihood).any()
     return Attempt(result, jnp.logical_not(settled), in_doubt, jax.tree.leaves(gaps))
+
+
+def result_shapes(
+    job: AbstractJob, plan: Plan, arithmetic: AbstractArithmetic, chain: Chain
+) -> Any:
+    return jax.eval_shape(functools.partial(attempt, job, plan, arithmetic), chain)
 
 
 def _retry(needed: Bool[Array, ""], first: Attempt, second: Callable[[], Attempt]) -> Attempt:
@@ -75,7 +87,7 @@ def _climb(job: AbstractJob, plans: Plans, fallbacks: bool, chain: Chain) -> PyT
     *faster, safest = job.arithmetics
     plan = plans.first
     first_tried = safest if plan.schedule == "associative" else job.arithmetics[0]
-    check_fits(chain, plan, lambda: attempt.eval_shape(job, plan, first_tried, chain))
+    check_fits(chain, plan, lambda: result_shapes(job, plan, first_tried, chain))
 
     def exactly(arithmetic: AbstractArithmetic) -> Attempt:
         return attempt(job, plans.exact, arithmetic, chain)

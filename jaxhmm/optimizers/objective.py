@@ -2,7 +2,6 @@
 
 import abc
 import enum
-import functools
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -10,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+
+from jaxhmm.kernels.platforms import with_wide_vectors
 
 Vector = Float[Array, " coefficients"]
 Scalar = Float[Array, ""]
@@ -81,7 +82,7 @@ class AbstractObjective(eqx.Module):
         raise NotImplementedError
 
 
-@functools.partial(jax.jit, static_argnames="carefully")
+@with_wide_vectors(static_argnames="carefully")
 def _evaluate(objective: AbstractObjective, point: Vector, carefully: bool) -> Evaluation:
     return objective.select(0).evaluate(point, carefully)
 

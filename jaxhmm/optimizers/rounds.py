@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxhmm.kernels.meshes import cut_along, sharding
+from jaxhmm.kernels.platforms import with_wide_vectors
 from jaxhmm.optimizers.lbfgs import Climb, select
 from jaxhmm.optimizers.objective import AbstractObjective, Scalar, Status
 
@@ -48,7 +49,7 @@ class Placement(NamedTuple):
         return jax.tree.map(put, objective)
 
 
-@functools.partial(jax.jit, static_argnames=("step", "rounds", "carefully", "placement"))
+@with_wide_vectors(static_argnames=("step", "rounds", "carefully", "placement"))
 def advance(
     objective: AbstractObjective,
     climbs: Climb,
