@@ -199,7 +199,8 @@ class _Training:
         def on_all(point: np.ndarray) -> tuple[Evaluation, None]:
             counts.clear()
             parts = [on_part(part, point) for part in everything()]
-            return jax.tree.map(lambda *x: np.sum(x, 0, np.float64), *parts), None
+            with np.errstate(all="ignore"):  # the verdict reports what is not finite
+                return jax.tree.map(lambda *x: np.sum(x, 0, np.float64), *parts), None
 
         # Half a unit for each parameter is as far as the true values themselves fall short.
         allowed, longest = self.problem.n_params / 2, self.problem.likelihood.longest_step
