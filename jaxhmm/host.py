@@ -5,12 +5,16 @@ Models keep their numbers in NumPy's float64, which JAX would round to float32 b
 
 import dataclasses
 import importlib
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+MOST_THREADS = 8
 STATIC = {"static": True}
 """Marks a field of a registered dataclass as part of the compilation key."""
 
@@ -55,6 +59,12 @@ def replace(module: Any, **changes: Any) -> Any:
     new = object.__new__(type(module))
     new.__dict__.update(module.__dict__, **changes)
     return new
+
+
+def on_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    """For calls that are compiled already, and each too small for XLA to spread over the cores."""
+    with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as threads:
+        return list(threads.map(function, items))
 
 
 def optional_module(name: str, extra: str) -> Any:

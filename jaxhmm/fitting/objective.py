@@ -46,7 +46,7 @@ def expected_counts(
     return sum_in_stages(jnp.ravel(each), 0), jax.tree.unflatten(structure, gradients)
 
 
-def _learned(chain: Chain) -> Chain:
+def learned_leaves(chain: Chain) -> Chain:
     """Flags for the leaves that a model's coefficients can reach."""
 
     def of_rows(node: Any) -> Any:
@@ -54,7 +54,9 @@ def _learned(chain: Chain) -> Chain:
 
     def of_term(term: Any) -> Any:
         rows = jax.tree.map(of_rows, term.rows, is_leaf=lambda node: isinstance(node, Learned))
-        return term.with_arrays(jax.tree.map(eqx.is_inexact_array, term.params), rows)
+        return term.with_arrays(
+            jax.tree.map(lambda x: jnp.issubdtype(x.dtype, jnp.inexact), term.params), rows
+        )
 
     terms = {name: of_term(getattr(chain, name)) for name in TERMS}
     return replace(jax.tree.map(lambda _: False, chain), **terms)
@@ -146,10 +148,10 @@ class Likelihood(AbstractObjective):
     def evaluate(self, point: Vector, carefully: bool) -> Evaluation:
         def build(point: Vector) -> tuple[PyTree, Chain]:
             chain = self.coordinates.model(point).chain(self.sequences, self.key).cast()
-            return (eqx.filter(chain, _learned(chain)), self.outside(point)), chain
+            return (eqx.filter(chain, learned_leaves(chain)), self.outside(point)), chain
 
         (_, outside), pull_back, chain = jax.vjp(build, point, has_aux=True)
-        value, gradients = expected_counts(chain, _learned(chain), self.schedule, carefully)
+        value, gradients = expected_counts(chain, learned_leaves(chain), self.schedule, carefully)
         (gradient,) = pull_back((gradients, jnp.ones_like(outside)))
         model = self.coordinates.template
         counts = model.counts(gradients) if isinstance(model, HMM) else None

@@ -17,7 +17,7 @@ from jaxhmm.fitting.hosts import from_each_host, spans_hosts
 from jaxhmm.fitting.objective import Likelihood
 from jaxhmm.fitting.probing import measure_curvature
 from jaxhmm.fitting.problem import Problem
-from jaxhmm.host import replace
+from jaxhmm.host import MOST_THREADS, replace
 from jaxhmm.kernels.meshes import Aligned
 from jaxhmm.kernels.plan import Schedule
 from jaxhmm.kernels.platforms import budget_of, expected_budget
@@ -29,7 +29,7 @@ from jaxhmm.optimizers.rounds import Placement
 
 PROGRESS_DELAY = 3.0  # seconds; a quick fit stays quiet
 
-LANES, MOST_TEAMS = (1, 8, 64), 8
+LANES = 1, 8, 64
 LONGEST_UNCHUNKED = 2**12  # beside other starts; its few chunks would not repay their compilation
 LONGEST_SHARING = 2**16  # rows; a longer sequence, like a batch, fills the lanes by itself
 WORK_PER_ROUND = 2**21  # rows times states, in all lanes
@@ -179,7 +179,7 @@ class Stage:
         # XLA spreads a large round over the cores itself, and other devices need no threads.
         longest = np.diff(self.data.row_bounds()[self.ends]).max()
         is_small = longest * problem.model.n_states <= WORK_PER_ROUND
-        teams = MOST_TEAMS if is_small and self._is_on_cpu and placement.mesh is None else 1
+        teams = MOST_THREADS if is_small and self._is_on_cpu and placement.mesh is None else 1
         rounds = int(np.clip(WORK_PER_TURN // (lanes * work), 1, MOST_ROUNDS))
         check = CollapseCheck(problem.coordinates, self.data, self.ends, problem.settings.penalty)
 

@@ -5,6 +5,7 @@ host they can be checked, and a slower route is compiled only when it is needed.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,14 +19,14 @@ from jaxhmm.arithmetic import AbstractArithmetic, Leaky, Log
 from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.derivatives import along, gradient_job
 from jaxhmm.kernels.meshes import OnOneDevice
-from jaxhmm.kernels.plan import tangent_plan
+from jaxhmm.kernels.plan import SHORTEST_BLOCK, tangent_plan
 from jaxhmm.kernels.platforms import with_wide_vectors
 from jaxhmm.kernels.solve import attempt
 
 Build = Callable[[Array, PyTree], tuple[Chain, Any]]
 
 MOST_DIRECTIONS = 32
-NUMBERS_AT_ONCE = 2**25  # in the tangents of the chain's own arrays
+NUMBERS_AT_ONCE = 2**27  # in the tangents of the chain's own arrays and of the checkpoints
 SHORTEST_CHUNKED = 2**14  # the chunks of a shorter sequence would not repay their compilation
 
 
@@ -93,14 +94,19 @@ def _columns(
     return jax.vmap(column)(directions)
 
 
-def hessian(build: Build, point: Any, arguments: PyTree) -> np.ndarray:
+def hessian(
+    build: Build, point: Any, arguments: PyTree, moving: Callable[[Chain], PyTree]
+) -> np.ndarray:
     """The second derivatives of a chain's total log-likelihood plus a term outside it.
 
     `build(point, arguments)` gives these two for a vector `point`. It is part of the compilation
-    key, like whatever in `arguments` is not an array. This cannot be called under `jit`.
+    key, like whatever in `arguments` is not an array. `moving` flags the chain's leaves that
+    depend on the point, whose tangents take memory. This cannot be called under `jit`.
     """
     chain, size = eqx.filter_eval_shape(build, point, arguments)[0], len(point)
-    numbers = sum(x.size for x in jax.tree.leaves(chain)) + chain.n_sequences * chain.n_states
+    n_checkpoints = chain.n_sequences + chain.n_rows // SHORTEST_BLOCK
+    tangents = itertools.compress(jax.tree.leaves(chain), jax.tree.leaves(moving(chain)))
+    numbers = sum(x.size for x in tangents) + n_checkpoints * chain.n_states
     turns = -(-size // max(1, min(MOST_DIRECTIONS, NUMBERS_AT_ONCE // numbers)))
     width = -(-size // max(1, turns))
     route = _Route("auto" if chain.n_steps >= SHORTEST_CHUNKED else "sequential", Leaky(), width)

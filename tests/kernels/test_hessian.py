@@ -1,5 +1,6 @@
 """Each route to the Hessian, against differences of the oracle's gradient."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -17,6 +18,10 @@ def build(means, arguments):
     densities = arrays.describe_densities(rows, rows)
     terms = arrays.initial_term(initial, densities), arrays.transition_term(transition, densities)
     return arrays.make_chain(*terms, densities, lengths), jnp.sin(means).sum()
+
+
+def all_leaves(chain):
+    return jax.tree.map(lambda _: True, chain)
 
 
 def expected(means, initial, transition, sequences):
@@ -50,7 +55,7 @@ def routes(monkeypatch):
 def test_a_long_sequence(rng, routes, means, stay, schedules):
     means, initial = np.array(means), np.full(2, 0.5)
     transition, x = np.where(np.eye(2), stay, 1 - stay), rng.normal(size=hessian.SHORTEST_CHUNKED)
-    ours = hessian.hessian(build, means, (initial, transition, x, None))
+    ours = hessian.hessian(build, means, (initial, transition, x, None), all_leaves)
     assert_allclose(ours, expected(means, initial, transition, [x]), rtol=1e-4)
     assert routes == [(schedule, "Leaky") for schedule in schedules]
 
@@ -60,6 +65,6 @@ def test_a_path_through_underflow_in_a_padded_batch_by_turns(rng, routes, monkey
     means, initial = np.array([0.0, 20, 19]), np.eye(3)[0]
     transition = np.array([[0.8, 0.1, 0.1], [0, 0.5, 0.5], [0, 0.5, 0.5]])
     x = np.r_[0, [20] * 5, [0] * 10] + rng.normal(size=(2, 16))
-    ours = hessian.hessian(build, means, (initial, transition, x, np.array([16, 5])))
+    ours = hessian.hessian(build, means, (initial, transition, x, np.array([16, 5])), all_leaves)
     assert_allclose(ours, expected(means, initial, transition, [x[0], x[1, :5]]), atol=1e-5)
     assert routes == [("sequential", "Leaky"), ("sequential", "Log"), ("sequential", "Log")]

@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from jaxhmm.data import Sequences
 from jaxhmm.fitting.coordinates import Coordinates
-from jaxhmm.fitting.objective import Penalty, log_prior
+from jaxhmm.fitting.objective import Penalty, learned_leaves, log_prior
 from jaxhmm.kernels.chain import Chain
 from jaxhmm.kernels.hessian import hessian
 
@@ -28,7 +28,8 @@ def observed_information(
     """The negative Hessian of the log-likelihood of packed data, with any priors."""
     data = coordinates.template.distinct(data, np.array([0, len(data.lengths)]))[0]
     with jax.enable_x64(True):
-        information = -hessian(_chain_and_rest, point, (coordinates.anonymous(), data, penalty))
+        arguments = coordinates.anonymous(), data, penalty
+        information = -hessian(_chain_and_rest, point, arguments, learned_leaves)
     if not np.isfinite(information).all():
         raise ValueError("The Hessian is not finite at the estimates.")
     is_idle = coordinates.idle()

@@ -1,7 +1,7 @@
 """Pseudo-residuals: where each observation falls in its distribution given the others."""
 
 import operator
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from jaxhmm.arithmetic import Log
 from jaxhmm.data import Sequences
-from jaxhmm.host import special
+from jaxhmm.host import on_threads, special
 from jaxhmm.kernels.jobs import OwnRowLeftOut
 from jaxhmm.kernels.solve import solve
 from jaxhmm.models import HMM, AbstractModel
@@ -35,23 +35,25 @@ def pseudo_residuals(
     def weigh(model: AbstractModel, data: Sequences) -> Any:
         return solve(OwnRowLeftOut(given == "earlier"), "auto", model.chain(data))
 
-    def sides(model: AbstractModel, data: Sequences, states: Array) -> Any:
-        each = OrderedDict()  # JAX sorts plain dicts
+    def sides(model: AbstractModel, data: Sequences, states: Array, first: int) -> Any:
+        each, rng = OrderedDict(), np.random.default_rng([seed, first])  # JAX sorts plain dicts
         for name, tails in model.tails(data).items():
             own = states if tails.at[0].shape[1] == states.shape[1] else _reported(model, states)
             tails = tails if given == "others" else tails._replace(others=0.0)
             each[name] = _sides(own, tails, SHARES.get(ties) or rng.random(len(states)))
         return each
 
-    log_likelihood, states = in_precision_of(data.widest, weigh, model, data)
-    rng, columns = np.random.default_rng(seed), defaultdict(lambda: np.empty(len(states)))
-    size = min(len(states), ROWS_AT_ONCE) if isinstance(model, HMM) else len(states)
-    for first in range(0, len(states), size):
-        rows = slice(min(first, len(states) - size), first + size)  # all of one size
+    def of_block(first: int) -> dict[str, np.ndarray]:
+        start = min(first, len(states) - size)  # all of one size
+        rows = slice(start, start + size)
         part = data.map_rows(operator.itemgetter(rows))
-        for name, own in in_precision_of(data.widest, sides, model, part, states[rows]).items():
-            columns[name][rows] = _normal_quantiles(*own)
-    return log_likelihood, dict(columns)
+        each = in_precision_of(data.widest, sides, model, part, states[rows], first)
+        return {name: _normal_quantiles(*own)[first - start :] for name, own in each.items()}
+
+    log_likelihood, states = in_precision_of(data.widest, weigh, model, data)
+    size = min(len(states), ROWS_AT_ONCE) if isinstance(model, HMM) else len(states)
+    blocks = [of_block(0), *on_threads(of_block, range(size, len(states), size))]
+    return log_likelihood, {name: np.concatenate([x[name] for x in blocks]) for name in blocks[0]}
 
 
 @jax.jit

@@ -5,8 +5,6 @@ search's exact gradient, a small share of a standard error apart, so that no mor
 """
 
 import math
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -16,8 +14,7 @@ from jaxhmm.fitting.probing import measure_curvature
 from jaxhmm.fitting.problem import Problem
 from jaxhmm.fitting.shrinking.arrow import Arrow, Root
 from jaxhmm.fitting.shrinking.places import find_places
-from jaxhmm.fitting.stage import MOST_TEAMS
-from jaxhmm.host import replace
+from jaxhmm.host import on_threads, replace
 from jaxhmm.optimizers.hosted import climb_from_host, on_host
 from jaxhmm.optimizers.objective import Evaluation, evaluate
 from jaxhmm.parameters.blocks import log_sds_of, with_shrinkage
@@ -70,10 +67,8 @@ class Laplace:
             return evaluate(self._likelihood, point)
 
     def _evaluate_each(self, points: np.ndarray) -> Evaluation:
-        """At points along any first axes. One gradient is too small for XLA to spread."""
-        flat = points.reshape(-1, points.shape[-1])
-        with ThreadPoolExecutor(min(MOST_TEAMS, os.cpu_count() or 1)) as threads:
-            each = list(threads.map(self._evaluate, flat))
+        """At points along any first axes."""
+        each = on_threads(self._evaluate, points.reshape(-1, points.shape[-1]))
         return jax.tree.map(lambda *x: np.reshape(x, points.shape[:-1] + x[0].shape), *each)
 
     def _either_side(self, point: np.ndarray, steps: np.ndarray) -> np.ndarray:
