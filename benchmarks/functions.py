@@ -146,6 +146,44 @@ def sites(factor: int) -> Calls:
         yield from simulated_and_fitted(truth, blank, n, visits)
 
 
+def populations(factor: int) -> Calls:
+    n, stages = 300 * factor, ["young", "adult"]
+    bands = {"bins": ["near", "far"], "breaks": [0, 10, 20]}
+    truth = ecology.OpenDistanceSampling(4.0, 0.7, 1.5, 12.0, **bands)
+    blank = ecology.OpenDistanceSampling(**bands)
+    yield from simulated_and_fitted(truth, blank, n, every(site=n, year=4))
+    events = {"B": "breeder", "N": "skipper", "U": ["breeder", "skipper"]}
+    moves, seen = [[0.7, 0.3], [0.5, 0.5]], [[0.7, 0, 0.3], [0, 0.5, 0.5]]
+    truth = ecology.Multievent(events, [0.85, 0.7], [0.8, 0.4], moves, seen, [0.65, 0.35])
+    released = pd.DataFrame({"ch": ["B0000000"] * 10 * n})
+    yield from simulated_and_fitted(truth, ecology.Multievent(events), 10 * n, released)
+
+    quietly: Any = {"starts": 1, "progress": False}
+    truth = ecology.MultiSpeciesOccupancy(
+        2, [0.1, 0.6], detection=[0.2, 0.5], guilds=[0.6, 0.4], undetected=jh.fixed(1)
+    )
+    visits = every(species=n // 3, site=20, visit=3)
+    survey = visits.assign(**truth.simulate(visits).observations)
+    survey = survey[survey.groupby("species")["detected"].transform("any")]
+    guilds = ecology.MultiSpeciesOccupancy()
+    yield "`MultiSpeciesOccupancy`, fit", n // 3, lambda: jh.fit(guilds, survey, **quietly)
+
+    herd, herds = ecology.Leslie(stages, [0.4, 0.65], 0.85, [6, 8]), every(herd=factor, year=10)
+    counts = herds.assign(**herd.simulate(herds, sequence="herd").observations)
+    yield "`Leslie`, fit", len(herds), lambda: jh.fit(herd, counts, sequence="herd", **quietly)
+    marks = ecology.CormackJollySeber(0.65, 0.6)
+    joint = ecology.Joint(
+        {"counts": herd, "marks": marks}, {"marks.survival": "counts.survival[adult]"}
+    )
+    data = {"counts": counts, "marks": marks.simulate(["10000"] * n).observations}
+    by_herd: Any = {"sequence": {"counts": "herd"}}
+    yield (
+        "`Joint` with histories, fit",
+        len(herds),
+        lambda: jh.fit(joint, data, **by_herd, **quietly),
+    )
+
+
 def tracks(factor: int) -> Calls:
     n = 30_000 * factor
     truth = ecology.StepAndTurn(
@@ -171,7 +209,9 @@ def tracks(factor: int) -> Calls:
     yield "`Geolocation.positions`", len(tag), lambda: truth.positions(tag)
 
 
-PARTS = {function.__name__: function for function in (core, families, marked, sites, tracks)}
+PARTS = {
+    function.__name__: function for function in (core, families, marked, sites, populations, tracks)
+}
 
 
 def main() -> None:
