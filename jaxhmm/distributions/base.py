@@ -166,11 +166,13 @@ class AbstractDistribution(eqx.Module):
 
     def log_prob(self, x: Any) -> Any:
         """The log-density or log-probability: `-inf` outside the support, and 0 where missing."""
-        return in_precision_of(as_array(x), _log_prob, self, as_array(x))
+        x = as_array(x)
+        return in_precision_of(x, _log_prob, self, x)
 
     def cdf(self, x: Any) -> Any:
         """Pr(X ≤ x); for a vector, that of each entry by itself."""
-        return in_precision_of(as_array(x), _cdf, self, as_array(x))
+        x = as_array(x)
+        return in_precision_of(x, _cdf, self, x)
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Any:
         """Random values of the shape `[*shape, states]`."""

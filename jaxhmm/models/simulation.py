@@ -41,7 +41,7 @@ def draw_path(chain: Chain, key: PRNGKeyArray) -> Array:
     return states
 
 
-def check_rows(n_rows: float) -> None:
+def check_simulated_rows(n_rows: float) -> None:
     remedy = "Ask for fewer replicates at a time."
     check_size("simulated rows", n_rows, MOST_SIMULATED_ROWS, remedy)
 
@@ -51,13 +51,13 @@ def asked_for(data: Any, replicates: int | None) -> tuple[Any, int]:
     count = 1 if replicates is None else check_count("replicates", replicates)
     if not isinstance(data, int | np.integer):
         return data, count
-    check_rows(count * check_count("The number of rows", data))
+    check_simulated_rows(count * check_count("The number of rows", data))
     return np.zeros(data), count
 
 
 def copies(data: Sequences, count: int) -> Sequences:
     """Packed data, this many times over."""
-    check_rows(count * data.n_rows)
+    check_simulated_rows(count * data.n_rows)
     return data if count == 1 else data.select(np.tile(np.arange(len(data.lengths)), count))
 
 
@@ -67,7 +67,7 @@ def one_by_one(data: Sequences) -> Sequences:
         return data
     if (data.weights % 1).any():
         raise ValueError("To simulate data like these, their weights must be whole numbers.")
-    check_rows(data.weights @ data.lengths)
+    check_simulated_rows(data.weights @ data.lengths)
     chosen = np.repeat(np.arange(len(data.lengths)), data.weights.astype(int))
     return dataclasses.replace(data.select(chosen), weights=None)
 

@@ -31,7 +31,7 @@ from jaxhmm.kernels.rowwise import PerRow, density_term, varying_transition_term
 from jaxhmm.kernels.transitions import as_weights
 from jaxhmm.limits import check_count
 from jaxhmm.models.base import KNOWN_STATES, at_least
-from jaxhmm.models.simulation import Replicates, Simulation, check_rows
+from jaxhmm.models.simulation import Replicates, Simulation, check_simulated_rows
 from jaxhmm.parameters import Parameter
 from jaxhmm.parameters.links import POSITIVE, PROBABILITY
 from jaxhmm.parameters.quantities import Quantities, logits
@@ -225,7 +225,7 @@ class JollySeber(AbstractOpenPopulation):
         The model must have `intervals`, or have seen data, to know its number of occasions.
         """
         if isinstance(data, int | np.integer):
-            check_rows(check_count("The superpopulation", data))
+            check_simulated_rows(check_count("The superpopulation", data))
             data = {HISTORY: np.zeros(data)}
         animals, n_occasions = read_table(data, {"sequence": None}), self.study.n_occasions
         if not self.designs and n_occasions is None:

@@ -160,7 +160,7 @@ class AbstractOpenPopulation(AbstractModel):
         """The animals that are seen, in superpopulations with members of these groups."""
         first, second = jax.random.split(key)
         per_animal = self.never_seen(np.zeros(1, int)).observations[0].size
-        simulation.check_rows(per_animal * sum(map(len, groups)))
+        simulation.check_simulated_rows(per_animal * sum(map(len, groups)))
         data = self.never_seen(np.concatenate(groups))
         nothing = Term(_unobserved, np.zeros(self.n_states), data.covariates[CELL], padding=0.0)
         chain = data.chain(self.first(data), self.moves(data), nothing, self.n_states)

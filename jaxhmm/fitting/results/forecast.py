@@ -20,7 +20,7 @@ from jaxhmm.models import AbstractModel
 from jaxhmm.models.base import KNOWN_STATES
 from jaxhmm.models.lags import going_on
 from jaxhmm.models.reporting import fold
-from jaxhmm.models.simulation import check_rows, copies, draw_path
+from jaxhmm.models.simulation import check_simulated_rows, copies, draw_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,7 +76,7 @@ def _future(
             "number of steps, pass the data with those rows added and their observations empty."
         )
     lengths = np.full(len(data.lengths), check_count("steps", steps) + 1)
-    check_rows(lengths.sum())
+    check_simulated_rows(lengths.sum())
     blank = Table({VALUES: np.zeros(lengths.sum())}, **end_to_end(lengths))
     return data.lengths - 1, model.encode_unobserved(blank)[1].in_float64()
 
