@@ -226,7 +226,7 @@ def main() -> None:
             if options.only in name:
                 each = [first_and_warm(call) for call in (small, large)]
                 cells = [f"{float(f'{1000 * x.warm:.2g}'):,g} | {x.first:.1f}" for x in each]
-                peak = abs(each[1].peak_mb)
+                peak = each[1].peak_mb
                 print(f"| {name} | {size:,} | {' | '.join(cells)} | {peak:,.0f} |", flush=True)
 
 

@@ -64,7 +64,7 @@ def main() -> None:
         for call in CALLS.values():
             timings = [first_and_warm(lambda c=call, x=own[form]: c(x[0], **x[1])) for own in each]
             warm = " / ".join(f"{float(f'{1000 * own.warm:.2g}'):,g}" for own in timings)
-            cells.append(f"{warm}; {timings[-1].first:.1f} s, {abs(timings[-1].peak_mb):.0f} MB")
+            cells.append(f"{warm}; {timings[-1].first:.1f} s, {timings[-1].peak_mb:.0f} MB")
         print(f"| {form} |", " | ".join(cells), "|", flush=True)
 
 

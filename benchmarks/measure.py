@@ -25,7 +25,7 @@ def with_peak(call: Callable[[], Any]) -> tuple[Any, float]:
     """The call's result, and how many MB more the process held at its peak than before."""
     forget_peak()
     before = megabytes("VmRSS")
-    return call(), megabytes("VmHWM") - before
+    return call(), max(0.0, megabytes("VmHWM") - before)
 
 
 def _seconds(call: Callable[[], Any], repeats: int = 1) -> float:

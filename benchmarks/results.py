@@ -64,7 +64,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 1_000_000])
     parser.add_argument("--only", default="", help="a part of the methods' names")
-    sizes, only = parser.parse_args().rows, parser.parse_args().only
+    options = parser.parse_args()
+    sizes, only = options.rows, options.only
     columns = [calls(*fitted(n_rows)) for n_rows in sizes]
     print("| method |", " | ".join(f"{n:,} rows | first call" for n in sizes), "| peak MB |")
     print("|---|" + "--:|" * (2 * len(sizes) + 1))
